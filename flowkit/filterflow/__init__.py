@@ -1,0 +1,1 @@
+"""Filter Flow: training-free optical flow, stereo and affine alignment."""

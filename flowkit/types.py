@@ -1,0 +1,32 @@
+"""The values that cross package borders."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Motion from a first image to a second, on the first image's grid."""
+
+    flow: np.ndarray
+    """(H, W, 2) float32: `first[y, x]` matches `second[y + v, x + u]`."""
+    disparity: np.ndarray | None = None
+    """(H, W) float32, equal to `-u`. Stereo only."""
+    affine: np.ndarray | None = None
+    """2×3 float64, sending (x, y, 1) to its position in the second image. Affine only."""
+    occluded: np.ndarray | None = None
+    """(H, W) bool: pixels that the second image does not show, where the method computes it."""
+    report: Mapping[str, Any] = field(default_factory=dict)
+    """The method's own figures, as plain JSON values."""
+
+
+class Estimator(Protocol):
+    """Anything that estimates motion. Settings, weights and device belong to its constructor."""
+
+    def estimate(self, first: np.ndarray, second: np.ndarray) -> Estimate: ...
