@@ -1,0 +1,79 @@
+"""Flat textured layers: drawing both frames, and working out their true motion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from flowkit.datasets.synthetic.geometry import Outline, moved, similarity, translation
+
+_SUPERSAMPLING = 2
+MARGIN = 3
+"""Pixels drawn beyond the frame, so that the reducing filter meets no edge."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    texture: Image.Image
+    to_texture: np.ndarray
+    """From the first frame to Pillow's texture coordinates, whose pixel centres are at halves."""
+    motion: np.ndarray
+    """From the first frame to the second."""
+    outline: Outline | None
+    """In the first frame. The background has none."""
+
+
+def draw(layers: Sequence[Layer], width: int, height: int, *, second: bool) -> np.ndarray:
+    """One (H, W, 3) uint8 frame, back to front, without aliasing."""
+    size = np.array([width + 2 * MARGIN, height + 2 * MARGIN]) * _SUPERSAMPLING
+    to_frame = translation(-MARGIN - 0.5, -MARGIN - 0.5) @ similarity(1 / _SUPERSAMPLING)
+    canvas = Image.new("RGB", size.tolist())
+    for layer in layers:
+        _paint(canvas, layer, np.linalg.inv(layer.motion) @ to_frame if second else to_frame)
+    inset = MARGIN * _SUPERSAMPLING
+    box = (inset, inset, canvas.width - inset, canvas.height - inset)
+    return np.array(canvas.resize((width, height), Image.Resampling.BICUBIC, box))
+
+
+def true_motion(layers: Sequence[Layer], width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
+    """The flow of the layer at each pixel's centre, and whether the second frame hides it."""
+    y, x = np.indices((height, width), np.float32)
+    owner = np.zeros((height, width), np.intp)
+    for index, layer in enumerate(layers):
+        if layer.outline:
+            owner[layer.outline.depth(x, y) > 0] = index
+    changes = np.array([(layer.motion - np.eye(3))[:2].ravel() for layer in layers], np.float32)
+    a, b, c, d, e, f = changes.T.take(owner, axis=1)
+    u, v = a * x + b * y + c, d * x + e * y + f
+    x, y = x + u, y + v
+    occluded = (x < 0) | (x > width - 1) | (y < 0) | (y > height - 1)
+    for index, layer in enumerate(layers):
+        if layer.outline:
+            covered = layer.outline.depth(*moved(np.linalg.inv(layer.motion), x, y)) > 0
+            occluded |= covered & (owner < index)
+    return np.stack([u, v], axis=-1), occluded
+
+
+def _paint(canvas: Image.Image, layer: Layer, to_first: np.ndarray) -> None:
+    (left, top), (right, bottom) = (0, 0), canvas.size
+    mask = None
+    if layer.outline:
+        reached = (np.linalg.inv(to_first) @ layer.outline.box)[:2]
+        left, top = np.maximum(np.floor(reached.min(axis=1)), 0).astype(int).tolist()
+        right, bottom = np.minimum(np.ceil(reached.max(axis=1)), canvas.size).astype(int).tolist()
+        if right <= left or bottom <= top:
+            return
+        x = np.arange(left, right, dtype=np.float32) + 0.5
+        y = np.arange(top, bottom, dtype=np.float32)[:, None] + 0.5
+        coverage = layer.outline.depth(*moved(to_first, x, y)) * _SUPERSAMPLING + 0.5
+        mask = Image.fromarray((np.clip(coverage, 0, 1) * 255 + 0.5).astype(np.uint8))
+    to_texture = layer.to_texture @ to_first @ translation(left, top)
+    # Bilinear, because Pillow's cubic warp shifts detail by up to a tenth of a texel.
+    piece = layer.texture.transform(
+        (right - left, bottom - top),
+        Image.Transform.AFFINE,
+        to_texture[:2].ravel().tolist(),
+        Image.Resampling.BILINEAR,
+    )
+    canvas.paste(piece, (left, top), mask)

@@ -1,0 +1,165 @@
+"""Composing random scenes for flow, stereo and affine alignment."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flowkit.datasets.synthetic.geometry import (
+    Outline,
+    corners,
+    random_motion,
+    similarity,
+    translation,
+)
+from flowkit.datasets.synthetic.layers import MARGIN, Layer, draw, true_motion
+from flowkit.datasets.synthetic.lighting import Lighting
+from flowkit.datasets.synthetic.textures import PHOTOS, photo_texture, procedural_texture
+from flowkit.errors import InputError
+from flowkit.limits import MIN_SIDE, check_size
+
+Seed = int | Sequence[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneSettings:
+    """Lighting has its own random stream: changing it leaves a seed's layers and motion alone."""
+
+    width: int = 512
+    height: int = 384
+    motion: float = 16.0
+    """The longest flow vector, or the largest disparity, in pixels."""
+    objects: int = 5
+    """Layers in front of the background."""
+    shadows: int = 0
+    """Soft shadows, each moving on its own."""
+    exposure: float = 0.0
+    """The largest change of exposure between the frames, in stops."""
+    procedural: float = 0.25
+    """The share of layers that get a pattern instead of a photo."""
+    photos: tuple[str, ...] = tuple(PHOTOS)
+
+    def __post_init__(self) -> None:
+        check_size(self.width, self.height)
+        if min(self.width, self.height) < MIN_SIDE:
+            raise InputError(f"each side of a scene needs {MIN_SIDE} pixels")
+        for name in ("motion", "objects", "shadows", "exposure"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be zero or more, not {getattr(self, name)}")
+        if self.motion > max(self.width, self.height):
+            raise InputError(f"a motion of {self.motion} pixels is larger than the scene")
+        if not 0 <= self.procedural <= 1:
+            raise InputError(f"procedural is a share from 0 to 1, not {self.procedural}")
+        if not self.photos or not set(self.photos) <= set(PHOTOS):
+            raise InputError(f"photos must be some of {', '.join(PHOTOS)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Two (H, W, 3) uint8 frames, with truth on the first one's grid."""
+
+    first: np.ndarray
+    second: np.ndarray
+    flow: np.ndarray
+    """(H, W, 2) float32, known everywhere."""
+    occluded: np.ndarray
+    """(H, W) bool: covered in the second frame, or outside it."""
+    brightness_change: np.ndarray
+    """(H, W, 3) float32 in [−1, 1]: `first / 255` plus this is how the second frame shows it."""
+    disparity: np.ndarray | None = None
+    affine: np.ndarray | None = None
+
+
+def flow_scene(seed: Seed, settings: SceneSettings) -> Scene:
+    """Cut-outs over a background, each with its own affine motion."""
+    rng, light_rng = np.random.default_rng(seed).spawn(2)
+    layers = []
+    for outline in _outlines(rng, settings):
+        box = outline.box if outline else _frame(settings)
+        reach = settings.motion * (1 if outline else rng.uniform(0.2, 1))
+        layers.append(_layer(rng, settings, outline, random_motion(rng, box, reach)))
+    return _rendered(layers, light_rng, settings)
+
+
+def stereo_scene(seed: Seed, settings: SceneSettings) -> Scene:
+    """A rectified pair of slanted layers; `first` is the left view."""
+    rng, light_rng = np.random.default_rng(seed).spawn(2)
+    # Each layer keeps to its own band of disparity, so that nearer ones always cover farther ones.
+    bands = settings.motion * np.append(0.05, np.linspace(1, 0.4, settings.objects + 1)[::-1])
+    layers = []
+    for index, outline in enumerate(_outlines(rng, settings)):
+        box = outline.box if outline else _frame(settings)
+        motion = _slanted_plane(rng, box, bands[index], bands[index + 1])
+        layers.append(_layer(rng, settings, outline, motion))
+    scene = _rendered(layers, light_rng, settings)
+    return replace(scene, disparity=-scene.flow[..., 0])
+
+
+def affine_scene(seed: Seed, settings: SceneSettings) -> Scene:
+    """A collage that moves as one."""
+    rng, light_rng = np.random.default_rng(seed).spawn(2)
+    motion = random_motion(rng, _frame(settings), settings.motion)
+    layers = [_layer(rng, settings, outline, motion) for outline in _outlines(rng, settings)]
+    return replace(_rendered(layers, light_rng, settings), affine=motion[:2])
+
+
+def _frame(settings: SceneSettings, margin: float = 0) -> np.ndarray:
+    return corners(-margin, -margin, settings.width - 1 + margin, settings.height - 1 + margin)
+
+
+def _outlines(rng: np.random.Generator, settings: SceneSettings) -> list[Outline | None]:
+    """Back to front: the background, then objects from large to small."""
+    width, height = settings.width, settings.height
+    radii = np.sort(rng.uniform(0.1, 0.35, settings.objects))[::-1] * math.sqrt(width * height)
+    centres = rng.uniform(0.05, 0.95, (settings.objects, 2)) * (width, height)
+    placed = zip(centres.tolist(), radii, strict=True)
+    return [None, *(Outline.random(rng, (x, y), radius) for (x, y), radius in placed)]
+
+
+def _slanted_plane(
+    rng: np.random.Generator, box: np.ndarray, low: float, high: float
+) -> np.ndarray:
+    """The motion of a plane whose disparity over `box` lies between `low` and `high`."""
+    centre = box[:2].mean(axis=1)
+    shares = rng.dirichlet((1, 2, 1))[:2] * rng.choice((-1, 1), 2)
+    slopes = np.clip(shares * (high - low) / np.ptp(box[:2], axis=1), -0.3, 0.3)
+    motion = np.eye(3)
+    motion[0] -= (*slopes, (low + high) / 2 - slopes @ centre)
+    return motion
+
+
+def _layer(
+    rng: np.random.Generator, settings: SceneSettings, outline: Outline | None, motion: np.ndarray
+) -> Layer:
+    """Give a moving shape a texture that covers whatever either frame shows of it."""
+    if outline:
+        shown = outline.box
+    else:
+        frame = _frame(settings, MARGIN + 1)
+        shown = np.hstack([frame, np.linalg.inv(motion) @ frame])
+    placement = similarity(rng.uniform(0.8, 1.4), rng.normal(0, 0.4 if outline else 0.1))
+    texels = (placement @ shown)[:2]
+    width, height = (np.ptp(texels, axis=1) + 5).astype(int).tolist()
+    if rng.random() < settings.procedural:
+        texture = procedural_texture(rng, width, height)
+    else:
+        texture = photo_texture(rng, settings.photos, width, height)
+    return Layer(texture, translation(*(2 - texels.min(axis=1))) @ placement, motion, outline)
+
+
+def _rendered(layers: list[Layer], rng: np.random.Generator, settings: SceneSettings) -> Scene:
+    width, height = settings.width, settings.height
+    first, second = (draw(layers, width, height, second=later) for later in (False, True))
+    flow, occluded = true_motion(layers, width, height)
+    if not (settings.shadows or settings.exposure):
+        return Scene(first, second, flow, occluded, np.zeros(first.shape, np.float32))
+    lighting = Lighting.random(rng, width, height, settings.shadows, settings.exposure)
+    y, x = np.indices((height, width), np.float32)
+    before = lighting.lit(first, x, y, second=False)
+    after = lighting.lit(first, x + flow[..., 0], y + flow[..., 1], second=True)
+    first, second = (
+        np.rint(frame).astype(np.uint8)
+        for frame in (before, lighting.lit(second, x, y, second=True))
+    )
+    return Scene(first, second, flow, occluded, (after - before) / 255)
