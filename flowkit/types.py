@@ -26,6 +26,21 @@ class Estimate:
     """The method's own figures, as plain JSON values."""
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Two images, and whatever is known about the motion between them."""
+
+    name: str
+    first: np.ndarray
+    second: np.ndarray
+    truth: np.ndarray | None = None
+    """(H, W, 2) flow or (H, W) disparity, with NaN where it is unknown."""
+    visible: np.ndarray | None = None
+    """(H, W) bool: pixels that both images show, where the dataset marks them."""
+    visible_truth: np.ndarray | None = None
+    """KITTI's `noc` truth. It is measured apart, and differs from `truth` at a few pixels."""
+
+
 class Estimator(Protocol):
     """Anything that estimates motion. Settings, weights and device belong to its constructor."""
 

@@ -1,0 +1,1 @@
+"""Benchmark folders as lists of pairs, and generated scenes."""

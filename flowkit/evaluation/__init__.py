@@ -1,0 +1,1 @@
+"""Metrics, scoring, gates and diagnosis."""
