@@ -3,7 +3,7 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -42,6 +42,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     temporary = target.with_name(f".flowkit-{secrets.token_hex(6)}{target.suffix}")
     try:
+        _check_replaceable(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         with temporary.open("rb+") as stream:
@@ -58,3 +59,44 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def write_atomically(path: PathLike, content: bytes) -> None:
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Before any work, refuse outputs that would replace an input or each other, or must fail."""
+    protected = {_identity(path): path for path in inputs}
+    taken = set()
+    for path in outputs:
+        identity = _identity(path)
+        if identity in protected:
+            raise InputError(f"{path}: writing it would replace the input {protected[identity]}")
+        if identity in taken:
+            raise InputError(f"{path}: two outputs have this name")
+        taken.add(identity)
+        try:
+            _check_replaceable(path)
+            folder = next(parent for parent in path.resolve().parents if parent.exists())
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"{path}: cannot be written: {folder} is not a writable folder")
+
+
+def check_suffix(path: Path, suffixes: Iterable[str], kind: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: {kind} needs one of the extensions {', '.join(suffixes)}")
+
+
+def _identity(path: Path) -> tuple[int, int] | str:
+    """The same for every spelling of a file: links, `..`, or another case where case is ignored."""
+    real = os.path.realpath(path)
+    try:
+        status = Path(real).stat()
+    except OSError:
+        return real
+    return status.st_dev, status.st_ino
+
+
+def _check_replaceable(path: PathLike) -> None:
+    if Path(path).exists() and not Path(path).is_file():
+        kind = "a folder" if Path(path).is_dir() else "a device or pipe"
+        raise InputError(f"{path}: cannot be written: it is {kind}")

@@ -1,0 +1,97 @@
+"""The `flowkit` command: registration, and errors turned into exit codes."""
+
+import io
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import flowkit
+from flowkit.errors import FlowkitError, InputError
+from flowkit_cli import commands
+from flowkit_cli.terminal import GateFailed, say
+
+DONE, WORSE, BAD_INPUT, BROKEN, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _application()(args=arguments, prog_name="flowkit")
+    except SystemExit as stop:
+        # Typer exits with 1 on a closed pipe or an abort, and 1 is kept for a failed gate.
+        code = stop.code or DONE
+        if code == INTERRUPTED:
+            return _stop(INTERRUPTED, "interrupted")
+        return _stop(int(code) if code in (DONE, BAD_INPUT) else BROKEN)
+    except GateFailed as failure:
+        return _stop(WORSE, f"gate failed: {failure}")
+    except InputError as error:
+        return _stop(BAD_INPUT, f"error: {error}")
+    except (FlowkitError, OSError) as error:
+        return _stop(BROKEN, f"failed: {error}")
+    except MemoryError:
+        return _stop(BROKEN, "failed: out of memory")
+    except KeyboardInterrupt:
+        return _stop(INTERRUPTED, "interrupted")
+    except Exception:
+        with suppress(OSError):
+            traceback.print_exc()
+        return _stop(BROKEN, "failed: an unexpected error; please report it with the lines above")
+    return _stop(DONE)
+
+
+def _application() -> typer.Typer:
+    # Rich help would force colours under GitHub Actions and read brackets in paths as markup.
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        app.command(module.name.replace("_", "-"))(command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"flowkit {flowkit.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Dense motion between images: optical flow, stereo and affine alignment.
+
+    Exit codes: 0 done, 1 a gate failed, 2 bad usage or input, 3 the run failed, 130 interrupted.
+    """
+
+
+def _stop(code: int, message: str = "") -> int:
+    if message:
+        say(f"flowkit: {message}")
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            # Otherwise Python tries again as it exits, and replaces the code with 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if stream is sys.stdout and code == DONE:
+                code = BROKEN
+    return code
