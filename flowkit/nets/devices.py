@@ -1,0 +1,55 @@
+"""Choosing where a network runs, and in which precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import get_args
+
+import torch
+
+from flowkit.errors import InputError
+from flowkit.nets.settings import Precision, check_choice
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, checked; by default CUDA, else MPS, else the CPU."""
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name is None or name == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    kind, colon, index = str(name).partition(":")
+    if kind not in counts or (colon and not index.isdecimal()):
+        raise InputError(f"the device must be auto, cpu, mps, cuda or cuda:N, not {name!r}")
+    if int(index or 0) >= counts[kind]:
+        raise InputError(
+            f"the device {name} is not available: torch sees {counts[kind]} of its kind"
+        )
+    return torch.device(kind, int(index)) if colon else torch.device(kind)
+
+
+def pick_precision(precision: Precision, device: torch.device) -> Precision:
+    """Mixed precision on CUDA and float32 elsewhere, unless one is named."""
+    check_choice("precision", precision, get_args(Precision))
+    if precision == "auto":
+        return "float16" if device.type == "cuda" else "float32"
+    return precision
+
+
+@contextmanager
+def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
+    """Run convolutions in this precision. Left alone, cuDNN would round float32 to 10 bits."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        mixed = precision != "float32"
+        with torch.autocast(device.type, getattr(torch, precision) if mixed else None, mixed):
+            yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+def full_precision(tensor: torch.Tensor) -> AbstractContextManager[object]:
+    """Suspend mixed precision, for geometry: 16 bits cannot hold a sub-pixel position."""
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)

@@ -1,0 +1,76 @@
+"""Running a network on two arrays."""
+
+from typing import get_args
+
+import numpy as np
+import torch
+
+from flowkit.errors import InputError, RunError
+from flowkit.nets.devices import computing_in, pick_device, pick_precision
+from flowkit.nets.levels import network_planes
+from flowkit.nets.model import FlowModel
+from flowkit.nets.settings import Inference, Padding, Precision, check_choice
+from flowkit.pairs import checked_pair, size_of
+from flowkit.types import Estimate
+
+VOLUME_BYTES = 2 << 30
+"""The largest correlation volume to store. Larger ones are computed on demand."""
+
+
+class NetworkEstimator:
+    """A network as an `Estimator`. It moves the model to the device, and keeps its mode."""
+
+    def __init__(
+        self,
+        model: FlowModel,
+        *,
+        iters: int = Inference.iters,
+        device: str | None = None,
+        precision: Precision = "auto",
+        padding: Padding = "even",
+        compile: bool = False,
+    ) -> None:
+        check_choice("padding", padding, get_args(Padding))
+        self.iters, self.padding = Inference(iters=iters).iters, padding
+        self.device = pick_device(device)
+        self.precision = pick_precision(precision, self.device)
+        self.model = model.to(self.device)
+        if compile:
+            model.compile_parts()
+
+    def estimate(self, first: np.ndarray, second: np.ndarray) -> Estimate:
+        first, second = checked_pair(first, second)
+        architecture = self.model.architecture
+        if first.shape[0] * first.shape[1] > architecture.max_pixels:
+            raise InputError(
+                f"{size_of(first)} is over {architecture.name}'s limit of "
+                f"{architecture.max_pixels:,} pixels"
+            )
+        planes = network_planes(first, second)
+        precision = self.precision
+        try:
+            flow = self._flow(planes, precision)
+            if precision == "float16" and not np.isfinite(flow).all():  # It overflows at 65,504.
+                precision = "float32"
+                flow = self._flow(planes, precision)
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                f"{self.device} ran out of memory for {size_of(first)}; try the device cpu"
+            ) from error
+        if not np.isfinite(flow).all():
+            raise RunError("the network diverged: its flow is not finite")
+        return Estimate(flow, report={"iters": self.iters, "precision": precision})
+
+    def _flow(self, planes: tuple[np.ndarray, np.ndarray], precision: Precision) -> np.ndarray:
+        frames = [torch.from_numpy(image).to(self.device).expand(1, 3, -1, -1) for image in planes]
+        modes = [(module, module.training) for module in self.model.modules()]
+        self.model.eval()
+        try:
+            with torch.no_grad(), computing_in(precision, self.device):
+                [flow] = self.model(
+                    *frames, self.iters, last_only=True, memory=VOLUME_BYTES, padding=self.padding
+                )
+        finally:
+            for module, training in modes:
+                module.training = training
+        return flow[0].permute(1, 2, 0).contiguous().cpu().numpy()
