@@ -1,0 +1,60 @@
+"""Listing the images, or the flow and disparity files, in a folder."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from flowkit.errors import InputError
+from flowkit.io import png
+from flowkit.io.fields import FIELD_SUFFIXES
+from flowkit.io.files import opened
+from flowkit.text import natural_key
+
+
+def list_files(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> list[Path]:
+    """Files with these extensions, in natural order. Hidden files and folders are ignored."""
+    found = [path for path in _walk(folder, deep) if path.suffix.lower() in suffixes]
+    return sorted(found, key=lambda path: natural_key(name_under(folder, path)))
+
+
+def list_fields(folder: Path, *, deep: bool = True) -> list[Path]:
+    """Flow and disparity files, without the 8-bit photos, previews and masks among them."""
+    return [path for path in list_files(folder, FIELD_SUFFIXES, deep=deep) if not _is_picture(path)]
+
+
+def name_under(folder: Path, path: Path) -> str:
+    """The relative path without its extension, by which files in two folders are matched."""
+    return path.relative_to(folder).with_suffix("").as_posix()
+
+
+def by_name(folder: Path, paths: list[Path]) -> dict[str, Path]:
+    """Index files by `name_under`, refusing two that differ only in their extension."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        if (other := named.setdefault(name_under(folder, path), path)) != path:
+            raise InputError(f"{other} and {path}: they share a name, so move one of them away")
+    return named
+
+
+def _walk(folder: Path, deep: bool, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    try:
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read as a folder: {error.strerror}") from error
+    above = (*above, folder.resolve())
+    for entry in entries:
+        path = folder / entry.name
+        if not entry.is_dir():
+            yield path
+        elif deep and path.resolve() not in above:  # A link may lead back up.
+            yield from _walk(path, deep, above)
+
+
+def _is_picture(path: Path) -> bool:
+    if path.suffix.lower() != ".png":
+        return False
+    try:
+        with opened(path) as stream:
+            return png.bit_depth(stream) != 16
+    except InputError:
+        return False  # A damaged file stays listed, so that reading it reports the damage.

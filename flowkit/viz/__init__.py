@@ -1,0 +1,1 @@
+"""Arrays to pictures, and the HTML report."""

@@ -1,0 +1,108 @@
+"""Captions and legends. They go under a picture, so they hide nothing and move no pixel."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from flowkit.viz.colours import ERROR_COLOURS, Scale, disparity_colours, flow_colours
+from flowkit.warping import magnitude
+
+PAPER = (244, 244, 246)
+_INK = (28, 30, 36)
+_FAINT_INK = (92, 96, 108)
+_HEIGHT = 56
+_NARROWEST = 320
+_MARGIN = 8
+_BAR_WIDTH = 190
+
+
+class _Strip:
+    """The band under a picture, drawn in units that grow with the picture."""
+
+    def __init__(self, picture: np.ndarray) -> None:
+        height, width = picture.shape[:2]
+        self.unit = max(1, round(width / 1000))
+        self._top = height
+        size = (max(width, _NARROWEST), height + _HEIGHT * self.unit)
+        self._canvas = Image.new("RGB", size, PAPER)
+        self._canvas.paste(Image.fromarray(picture))
+        self.right = size[0] // self.unit - _MARGIN
+
+    def caption(self, title: str, detail: str) -> None:
+        self.text(_MARGIN, 18, title, size=15, ink=_INK)
+        self.text(_MARGIN, 40, detail)
+
+    def text(
+        self,
+        x: float,
+        y: float,
+        text: str,
+        anchor: str = "lm",
+        size: int = 12,
+        ink: Any = _FAINT_INK,
+    ) -> None:
+        place = (x * self.unit, self._top + y * self.unit)
+        ImageDraw.Draw(self._canvas).text(place, text, ink, _font(size * self.unit), anchor)
+
+    def paste(self, patch: Image.Image, x: int, y: int) -> None:
+        self._canvas.paste(patch, (x * self.unit, self._top + y * self.unit))
+
+    def bar(self, colours: np.ndarray, ticks: Sequence[tuple[float, str]]) -> None:
+        left = self.right - _BAR_WIDTH
+        size = (_BAR_WIDTH * self.unit, 16 * self.unit)
+        self.paste(Image.fromarray(colours[None]).resize(size, Image.Resampling.NEAREST), left, 11)
+        for share, label in ticks:
+            anchor = {0.0: "lm", 1.0: "rm"}.get(share, "mm")
+            self.text(left + share * _BAR_WIDTH, 40, label, anchor)
+
+    def array(self) -> np.ndarray:
+        return np.array(self._canvas)
+
+
+def with_caption(picture: np.ndarray, title: str, detail: str = "") -> np.ndarray:
+    strip = _Strip(picture)
+    strip.caption(title, detail)
+    return strip.array()
+
+
+def with_wheel(picture: np.ndarray, title: str, detail: str, scale: Scale) -> np.ndarray:
+    strip = _Strip(picture)
+    strip.caption(title, detail)
+    side = _HEIGHT - _MARGIN
+    axis = np.linspace(-1, 1, 4 * side * strip.unit)
+    vectors = np.dstack(np.meshgrid(axis, axis))
+    wheel = flow_colours(vectors, 1)
+    wheel[magnitude(vectors) > 1] = PAPER
+    strip.paste(Image.fromarray(wheel).reduce(4), strip.right - side, _MARGIN // 2)
+    strip.text(strip.right - side - 6, 18, f"rim {number(scale.high)} px", "rm", 15, _INK)
+    return strip.array()
+
+
+def with_colour_bar(picture: np.ndarray, title: str, detail: str, scale: Scale) -> np.ndarray:
+    strip = _Strip(picture)
+    strip.caption(title, detail)
+    ramp = np.linspace(scale.low, scale.high, 255)
+    ticks = [(0.0, number(ramp[0])), (0.5, number(ramp[127])), (1.0, f"{number(ramp[-1])} px")]
+    strip.bar(disparity_colours(ramp[None], scale)[0], ticks)
+    return strip.array()
+
+
+def with_error_bar(picture: np.ndarray, title: str, detail: str) -> np.ndarray:
+    strip = _Strip(picture)
+    strip.caption(title, detail)
+    strip.bar(
+        ERROR_COLOURS, [(0.1, "0.19"), (0.3, "0.75"), (0.5, "3"), (0.7, "12"), (0.9, "48 px")]
+    )
+    return strip.array()
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+@cache
+def _font(size: int) -> Any:
+    return ImageFont.load_default(size)

@@ -1,0 +1,120 @@
+"""Finished pictures of a result, as (H, W, 3) uint8, each with its legend."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowkit.errors import InputError
+from flowkit.evaluation.metrics import check_comparable, kind_of, known, length
+from flowkit.pairs import size_of
+from flowkit.viz import legends
+from flowkit.viz.arrows import draw_arrows
+from flowkit.viz.colours import Scale, displayable, error_colours, field_colours
+from flowkit.warping import as_flow, warp
+
+STYLES = ("colour", "arrows", "error", "warp", "panels")
+_GUTTER = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures:
+    """The ways to draw one flow or disparity field. Some need its truth or its two images."""
+
+    field: np.ndarray
+    truth: np.ndarray | None = None
+    images: tuple[np.ndarray, np.ndarray] | None = None
+    visible: np.ndarray | None = None
+    scale: Scale | None = None
+    """By default the truth's, else the field's own."""
+    legend: bool = True
+
+    def __post_init__(self) -> None:
+        if self.truth is not None:
+            check_comparable(self.field, self.truth)
+        if self.images and self.images[0].shape[:2] != self.field.shape[:2]:
+            raise InputError(
+                f"the {kind_of(self.field)} is {size_of(self.field)} and the first image "
+                f"{size_of(self.images[0])}"
+            )
+
+    def draw(self, style: str) -> np.ndarray:
+        if style not in STYLES:
+            raise InputError(f"the style is one of {', '.join(STYLES)}, not {style!r}")
+        return getattr(self, style)()
+
+    def colour(self) -> np.ndarray:
+        return self._coloured(self.field, kind_of(self.field).capitalize())
+
+    def arrows(self) -> np.ndarray:
+        """Over the first image, or without one over the field's colours."""
+        scale = self._scale()
+        ground = displayable(*self.images)[0] if self.images else field_colours(self.field, scale)
+        longest = max(abs(scale.low), abs(scale.high))
+        picture, gain = draw_arrows(ground, as_flow(self.field), longest)
+        detail = "true length" if gain == 1 else f"{gain:g} times their true length"
+        return self._captioned(picture, "Arrows", detail)
+
+    def error(self) -> np.ndarray:
+        if self.truth is None:
+            raise InputError("the error map needs the truth")
+        picture = error_colours(self.field, self.truth, self.visible)
+        if not self.legend:
+            return picture
+        errors = length(self.field - self.truth)
+        errors = errors[np.isfinite(errors)]
+        detail = f"EPE {legends.number(errors.mean(dtype=float))} px" if errors.size else ""
+        return legends.with_error_bar(picture, "Error", detail)
+
+    def warp(self) -> np.ndarray:
+        """The second image pulled back along the field. Where that is right, it shows the first."""
+        if self.images is None:
+            raise InputError("the warped image needs the two images")
+        warped, _ = warp(displayable(*self.images)[1], as_flow(self.field))
+        picture = warped.round().astype(np.uint8)
+        return self._captioned(picture, "Second image, warped", "should match the first")
+
+    def panels(self) -> np.ndarray:
+        """All that is at hand, side by side on one scale."""
+        tiles = []
+        if self.images:
+            tiles += [self._captioned(displayable(*self.images)[0], "First image"), self.warp()]
+        if self.truth is None:
+            return _tiled([*tiles, self.colour(), self.arrows()])
+        tiles += [self._coloured(self.field, "Prediction"), self._coloured(self.truth, "Truth")]
+        return _tiled([*tiles, self.error(), *([self.arrows()] if self.images else [])])
+
+    def _scale(self) -> Scale:
+        return self.scale or Scale.of(self.field if self.truth is None else self.truth)
+
+    def _coloured(self, field: np.ndarray, title: str) -> np.ndarray:
+        scale = self._scale()
+        picture = field_colours(field, scale)
+        if not self.legend:
+            return picture
+        remarks = [] if known(field).all() else ["black: unknown"]
+        if field.ndim == 2:
+            return legends.with_colour_bar(picture, title, "".join(remarks), scale)
+        if (length(field) > scale.high * (1 + 1e-6)).any():
+            remarks.append("darker: beyond the rim")
+        return legends.with_wheel(picture, title, "; ".join(remarks), scale)
+
+    def _captioned(self, picture: np.ndarray, title: str, detail: str = "") -> np.ndarray:
+        return legends.with_caption(picture, title, detail) if self.legend else picture
+
+
+def _tiled(tiles: Sequence[np.ndarray]) -> np.ndarray:
+    """Equal tiles in the full grid whose shape is nearest a screen's. Pairs stay side by side."""
+    height, width = tiles[0].shape[:2]
+    columns = min(
+        (2,) if len(tiles) % 2 == 0 else (1, len(tiles)),
+        key=lambda across: abs(math.log(across**2 * width / (len(tiles) * height) / 1.6)),
+    )
+    rows = len(tiles) // columns
+    sheet = np.empty((rows * (height + _GUTTER), columns * (width + _GUTTER), 3), np.uint8)
+    sheet[:] = legends.PAPER
+    for index, tile in enumerate(tiles):
+        top, left = index // columns * (height + _GUTTER), index % columns * (width + _GUTTER)
+        sheet[top : top + height, left : left + width] = tile
+    return sheet[:-_GUTTER, :-_GUTTER]
