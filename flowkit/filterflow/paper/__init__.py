@@ -1,0 +1,1 @@
+"""The paper's Filter Flow: dense filters, solved by lock-free conditional gradient."""
