@@ -9,8 +9,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "Estimate": "flowkit.types",
     "Estimator": "flowkit.types",
+    "FilterFlow": "flowkit.filterflow.estimator",
+    "FlowNetwork": "flowkit.network",
     "FlowkitError": "flowkit.errors",
     "InputError": "flowkit.errors",
+    "PaperSettings": "flowkit.filterflow.paper.settings",
     "RunError": "flowkit.errors",
     "read_disparity": "flowkit.io.fields",
     "read_flow": "flowkit.io.fields",
@@ -24,11 +27,14 @@ if TYPE_CHECKING:
     from flowkit.errors import FlowkitError as FlowkitError
     from flowkit.errors import InputError as InputError
     from flowkit.errors import RunError as RunError
+    from flowkit.filterflow.estimator import FilterFlow as FilterFlow
+    from flowkit.filterflow.paper.settings import PaperSettings as PaperSettings
     from flowkit.io.fields import read_disparity as read_disparity
     from flowkit.io.fields import read_flow as read_flow
     from flowkit.io.fields import write_disparity as write_disparity
     from flowkit.io.fields import write_flow as write_flow
     from flowkit.io.images import read_image as read_image
+    from flowkit.network import FlowNetwork as FlowNetwork
     from flowkit.types import Estimate as Estimate
     from flowkit.types import Estimator as Estimator
 

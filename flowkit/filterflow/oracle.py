@@ -1,0 +1,218 @@
+"""The sampled oracle: each seed pixel's best single tap, searched over the whole other image."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowkit.filterflow.descriptors import Descriptors, descriptor_at, tap_cost
+from flowkit.filterflow.jit import Workers, helper, kernel
+
+_BAND = 24
+"""Seed rows that a sweep treats in sequence. Fixed, so that the thread count changes nothing."""
+_COUPLING = 8
+"""The price of each pixel of disagreement with a neighbour, up to `_COUPLING_REACH` pixels."""
+_COUPLING_REACH = 4
+_FINE_STRIDE, _COARSE_STRIDE = 3, 2
+_NEVER = 1 << 30
+
+
+class Taps(NamedTuple):
+    """Seed (i, j) sits at pixel (i, j) * stride + stride // 2."""
+
+    offsets: np.ndarray
+    """(rows, columns, 2) int32: u and v."""
+    costs: np.ndarray
+    stride: int
+
+
+class TwoWays(NamedTuple):
+    """One level's descriptors, with the taps from each image into the other."""
+
+    first: Descriptors
+    second: Descriptors
+    forward: Taps
+    backward: Taps
+
+
+def search(
+    firsts: Sequence[Descriptors], seconds: Sequence[Descriptors], sweeps: int, workers: Workers
+) -> list[TwoWays]:
+    """Find taps from coarse to fine. Levels are given, and returned, finest first."""
+    forward = backward = Taps(np.zeros((1, 1, 2), np.int32), np.zeros((1, 1), np.int32), 1)
+    levels: list[TwoWays] = []
+    for level in reversed(range(len(firsts))):
+        first, second = firsts[level], seconds[level]
+        stride = _COARSE_STRIDE if level else _FINE_STRIDE
+        forward = _inherited(first, second, stride, forward, 2, workers)
+        backward = _inherited(second, first, stride, backward, 2, workers)
+        levels.insert(0, TwoWays(first, second, forward, backward))
+        anywhere = max(first.width, first.height) // 2
+        radius = anywhere if level > 1 or len(levels) == 1 else 8 if level else 2
+        _improve(levels[0], sweeps + 1 if level else sweeps, radius, workers)
+    return levels
+
+
+def favour(found: TwoWays, guess: np.ndarray, workers: Workers) -> None:
+    """Search around (2, H, W) flow, and prefer the outcome unless `found` is clearly better."""
+    first, second, stride = found.first, found.second, found.forward.stride
+    limit = max(first.width, first.height)
+    offsets = np.rint(np.moveaxis(guess, 0, 2).clip(-limit, limit)).astype(np.int32, order="C")
+    forward = _inherited(first, second, stride, _priceless(offsets, 1), 1, workers)
+    returning = -forward.offsets
+    _invert(forward, returning)
+    backward = _inherited(second, first, stride, _priceless(returning, stride), 1, workers)
+    _improve(TwoWays(first, second, forward, backward), 3, 2, workers)
+    for taps, guessed in ((found.forward, forward), (found.backward, backward)):
+        as_good = guessed.costs <= 1.15 * taps.costs + 100
+        taps.offsets[as_good] = guessed.offsets[as_good]
+        taps.costs[as_good] = guessed.costs[as_good]
+    _improve(found, 1, 1, workers)
+
+
+def _priceless(offsets: np.ndarray, stride: int) -> Taps:
+    return Taps(offsets, np.zeros(offsets.shape[:2], np.int32), stride)
+
+
+def _inherited(
+    here: Descriptors, there: Descriptors, stride: int, parent: Taps, scale: int, workers: Workers
+) -> Taps:
+    rows, columns = (len(range(stride // 2, side, stride)) for side in (here.height, here.width))
+    taps = _priceless(np.empty((rows, columns, 2), np.int32), stride)
+    workers.run(_inherit, rows, here, there, parent, scale, taps)
+    return taps
+
+
+def _improve(level: TwoWays, sweeps: int, radius: int, workers: Workers) -> None:
+    first, second, forward, backward = level
+    for number in range(sweeps):
+        shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
+        for here, there, taps, reverse in (level, (second, first, backward, forward)):
+            before, hints = taps.offsets.copy(), taps.offsets.copy()
+            _invert(reverse, hints)
+            bands = -(-(len(hints) + shift) // _BAND)
+            arguments = here, there, taps, before, hints, number, shift, radius
+            workers.run(_sweep, bands, *arguments, least=1, pieces=8)
+
+
+@kernel
+def _inherit(
+    here: Descriptors,
+    there: Descriptors,
+    parent: Taps,
+    scale: int,
+    taps: Taps,
+    start: int,
+    stop: int,
+) -> None:
+    """Give each seed the cheapest tap of the four parents around it."""
+    rows, columns = parent.costs.shape
+    for i in range(start, stop):
+        y = i * taps.stride + taps.stride // 2
+        top = (y // scale - parent.stride // 2) // parent.stride
+        for j in range(taps.costs.shape[1]):
+            x = j * taps.stride + taps.stride // 2
+            left = (x // scale - parent.stride // 2) // parent.stride
+            own = descriptor_at(here, y, x)
+            best = _NEVER
+            for k in range(4):
+                row = min(max(top + k // 2, 0), rows - 1)
+                column = min(max(left + k % 2, 0), columns - 1)
+                to_x = min(max(x + scale * parent.offsets[row, column, 0], 0), there.width - 1)
+                to_y = min(max(y + scale * parent.offsets[row, column, 1], 0), there.height - 1)
+                cost = tap_cost(own, there, to_y, to_x)
+                if cost < best:
+                    best = cost
+                    taps.offsets[i, j, 0], taps.offsets[i, j, 1] = to_x - x, to_y - y
+            taps.costs[i, j] = best
+
+
+@kernel
+def _invert(reverse: Taps, hints: np.ndarray) -> None:
+    """Offer each seed the cheapest reverse tap that lands on it, turned round."""
+    rows, columns, _ = hints.shape
+    stride, shrink = reverse.stride, np.float32(1.0000001 / reverse.stride)
+    best = np.full((rows, columns), _NEVER, np.int32)
+    for i in range(reverse.costs.shape[0]):
+        for j in range(reverse.costs.shape[1]):
+            u, v = reverse.offsets[i, j, 0], reverse.offsets[i, j, 1]
+            row = min(int(np.float32(i * stride + stride // 2 + v) * shrink), rows - 1)
+            column = min(int(np.float32(j * stride + stride // 2 + u) * shrink), columns - 1)
+            if reverse.costs[i, j] < best[row, column]:
+                best[row, column] = reverse.costs[i, j]
+                hints[row, column, 0], hints[row, column, 1] = -u, -v
+
+
+@helper
+def _coupling(u: int, v: int, around: Any) -> int:
+    disagreement = 0
+    for other_u, other_v in around:
+        disagreement += min(abs(u - other_u) + abs(v - other_v), _COUPLING_REACH)
+    return _COUPLING * disagreement
+
+
+@helper
+def _offset(offsets: np.ndarray, i: int, j: int) -> tuple[Any, Any]:
+    row, column = np.uint64(i), np.uint64(j)
+    return np.int64(offsets[row, column, 0]), np.int64(offsets[row, column, 1])
+
+
+@kernel
+def _sweep(
+    here: Descriptors,
+    there: Descriptors,
+    taps: Taps,
+    before: np.ndarray,
+    hints: np.ndarray,
+    number: int,
+    shift: int,
+    radius: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Each seed tries its neighbours' taps, its hint, then random ones ever closer to its own."""
+    rows, columns = taps.costs.shape
+    offsets = taps.offsets
+    for band in range(start, stop):
+        first, last = max(band * _BAND - shift, 0), min((band + 1) * _BAND - shift, rows) - 1
+        for step_i in range(last - first + 1):
+            i = last - step_i if number & 1 else first + step_i
+            y = i * taps.stride + taps.stride // 2
+            above, below = offsets if i > first else before, offsets if i < last else before
+            for step_j in range(columns):
+                j = columns - 1 - step_j if (number + number // 2) & 1 else step_j
+                x = j * taps.stride + taps.stride // 2
+                around = (
+                    _offset(offsets, i, max(j - 1, 0)),
+                    _offset(offsets, i, min(j + 1, columns - 1)),
+                    _offset(above, max(i - 1, 0), j),
+                    _offset(below, min(i + 1, rows - 1), j),
+                )
+                own = descriptor_at(here, y, x)
+                (u, v), cost = _offset(offsets, i, j), taps.costs[i, j]
+                best = cost + _coupling(u, v, around)
+                state = np.uint64((number * rows + i) * columns + j + 1)
+                state *= np.uint64(0x9E3779B97F4A7C15)
+                reach, tried = radius, 0
+                while reach:
+                    if tried < 4:
+                        new_u, new_v = around[tried]
+                    elif tried == 4:
+                        new_u, new_v = _offset(hints, i, j)
+                    else:
+                        state = (state ^ state >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
+                        bits = np.int64(state >> np.uint64(32))
+                        new_u = u - reach + ((bits >> 16) * (2 * reach + 1) >> 16)
+                        new_v = v - reach + ((bits & 65535) * (2 * reach + 1) >> 16)
+                        reach //= 2
+                    tried += 1
+                    if new_u == u and new_v == v:
+                        continue
+                    if not (0 <= x + new_u < there.width and 0 <= y + new_v < there.height):
+                        continue
+                    new_cost = tap_cost(own, there, y + new_v, x + new_u)
+                    if new_cost < best:
+                        energy = new_cost + _coupling(new_u, new_v, around)
+                        if energy < best:
+                            best, cost, u, v = energy, new_cost, new_u, new_v
+                offsets[i, j, 0], offsets[i, j, 1], taps.costs[i, j] = u, v, cost

@@ -1,0 +1,40 @@
+"""Undoing a change of exposure or white balance between two images."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
+_LEAST_SPREAD = 0.005
+"""A channel that varies less than this keeps a gain near one."""
+
+
+class Tone(NamedTuple):
+    """A gain and an offset for each channel."""
+
+    gain: np.ndarray
+    offset: np.ndarray
+
+
+UNCHANGED = Tone(np.ones(4, np.float32), np.zeros(4, np.float32))
+
+
+def matched_tone(
+    first: np.ndarray, second: np.ndarray, sources: np.ndarray, targets: np.ndarray
+) -> Tone:
+    """What gives `second` the tones of `first`, judged at (n, 2) matched positions."""
+    if len(sources) < _FEWEST_SAMPLES:
+        return UNCHANGED
+    step = -(-len(sources) // _MOST_SAMPLES)
+    # Sorting pairs the quantiles, so noise and wrong matches cannot flatten the fit.
+    wanted = np.sort(_values(first, sources[::step]))
+    found = np.sort(_values(second, targets[::step]))
+    covariance = ((found - found.mean(axis=1, keepdims=True)) * wanted).mean(axis=1)
+    gain = (covariance + _LEAST_SPREAD**2) / (found.var(axis=1) + _LEAST_SPREAD**2)
+    offset = wanted.mean(axis=1) - gain * found.mean(axis=1)
+    return Tone(gain.astype(np.float32), offset.astype(np.float32))
+
+
+def _values(planes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    x, y = np.rint(points).astype(np.intp).clip(0, np.array(planes.shape[:0:-1]) - 1).T
+    return planes[:, y, x].astype(np.float64)
