@@ -1,0 +1,1 @@
+"""BrightFlow: training a flow network without labels, with brightness correction."""

@@ -1,0 +1,53 @@
+"""Telling a scene cut from fast motion or a change of light."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
+
+from flowkit.pairs import full_scale
+
+_PIXELS = 64 * 48
+_BLOCK = 8
+_REACH = 12
+_FLAT = 0.02
+"""A block with less contrast than this share of its image's tells nothing."""
+_MATCH = 0.75
+_LEAST_MATCHED = 0.2
+
+
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    """A small grey copy with zero mean and unit spread; all zeros if the image is blank."""
+    height, width = image.shape[:2]
+    step = max(1, int((height * width / _PIXELS) ** 0.5 / 4))
+    grey = np.atleast_3d(image)[::step, ::step].mean(axis=2, dtype=np.float32) / full_scale(image)
+    scale = (_PIXELS / (height * width)) ** 0.5
+    size = (max(round(width * scale), _BLOCK), max(round(height * scale), _BLOCK))
+    small = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR))
+    return (small - small.mean()) / small.std() if small.std() > 1e-6 else np.zeros_like(small)
+
+
+def is_cut(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two thumbnails show different scenes."""
+    return matched_share(first, second) < _LEAST_MATCHED
+
+
+def matched_share(first: np.ndarray, second: np.ndarray) -> float:
+    """The share of the first thumbnail's textured blocks that the second shows nearby."""
+    blocks, textured = _patterns(first)
+    candidates = _patterns(second)[0]
+    best = []
+    for y in range(0, len(blocks), _BLOCK // 2):
+        for x in range(0, blocks.shape[1], _BLOCK // 2):
+            if textured[y, x]:
+                rows, columns = (slice(max(at - _REACH, 0), at + _REACH + 1) for at in (y, x))
+                best.append((candidates[rows, columns] @ blocks[y, x]).max())
+    return float(np.mean(np.array(best) > _MATCH)) if best else 0.0
+
+
+def _patterns(small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every block's gradients as a unit vector. Plain levels would match any two smooth slopes."""
+    windows = sliding_window_view(np.dstack(np.gradient(small)), (_BLOCK, _BLOCK), (0, 1))
+    windows = windows - windows.mean(axis=(3, 4), keepdims=True)
+    vectors = windows.reshape(*windows.shape[:2], -1)
+    lengths = np.linalg.norm(vectors, axis=2, keepdims=True)
+    return vectors / (lengths + 1e-6), lengths[..., 0] > _FLAT * _BLOCK

@@ -1,0 +1,266 @@
+"""Everything that decides a run's result. Importing this does not load torch.
+
+The defaults are the paper's Sintel recipe. Run folders store these fields by name, so a new
+field needs a default that describes the runs made before it existed.
+"""
+
+import math
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from flowkit.datasets.catalog import DATASETS
+from flowkit.datasets.synthetic import SceneSettings
+from flowkit.errors import InputError
+from flowkit.nets.settings import ARCHITECTURES, MAX_ITERS, check_choice
+
+Share = Annotated[float, 0, 1]
+Amount = Annotated[float, 0, math.inf]
+Octaves = Annotated[float, -4, 4]
+Whole = Annotated[int, 0, 10**9]
+Count = Annotated[int, 1, 10**9]
+Side = Annotated[int, 32, 4096]
+
+TEACHERS = ("none", "filterflow")
+TRAINING_DATASETS = (*DATASETS, "frames", "synthetic")
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the annotation `kind`; TOML and JSON write 1 for 1.0, and lists for tuples."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        check_choice(name, value, parts)
+    elif origin is Annotated:
+        value = checked(name, value, parts[0])
+        if not parts[1] <= value <= parts[2]:
+            raise InputError(f"{name} must be from {parts[1]} to {parts[2]}, not {value!r}")
+    elif origin is tuple:
+        if not isinstance(value, list | tuple) or (... not in parts and len(value) != len(parts)):
+            wanted = "" if ... in parts else f" of {len(parts)} values"
+            raise InputError(f"{name} must be a list{wanted}, not {value!r}")
+        return tuple(checked(name, item, parts[0]) for item in value)
+    elif kind is float:
+        if type(value) not in (int, float) or not math.isfinite(value):
+            raise InputError(f"{name} must be a number, not {value!r}")
+        return float(value)
+    elif kind in (int, bool, str, dict) and type(value) is not kind:
+        wanted = {int: "a whole number", bool: "true or false", str: "text", dict: "a table"}[kind]
+        raise InputError(f"{name} must be {wanted}, not {value!r}")
+    return value
+
+
+class _Checked:
+    def __post_init__(self: Any) -> None:
+        for entry in fields(self):
+            value = checked(entry.name, getattr(self, entry.name), entry.type)
+            object.__setattr__(self, entry.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(_Checked):
+    arch: str = "raft"
+    options: dict = field(default_factory=dict)
+    """Fields of `Architecture` to change, such as SCV's `stride`."""
+    iters: Annotated[int, 0, MAX_ITERS] = 0
+    """K. Zero means the starting weights' count, or else the architecture's."""
+    scv_norm: Literal["instance", "batch"] = "instance"
+    refine: bool = False
+    """Stored with the weights: whether Filter Flow's sub-pixel stage follows them."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    export: Literal["float32", "float16"] = "float32"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("arch", self.arch, tuple(ARCHITECTURES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(_Checked):
+    batch: Annotated[int, 1, 4096] = 8
+    """Pairs in a step, over all processes."""
+    crop: tuple[Side, Side] = (368, 496)
+    """Height and width."""
+    context: Whole = 100_000
+    """How far past the crop a warp can read. Zero switches full-image warping off."""
+    reshuffle: bool = True
+    skip_cuts: bool = True
+    video_gb: Annotated[float, 1e-6, math.inf] = 8.0
+    """The most disk space for decoded video. Longer footage is thinned evenly."""
+    scenes: Annotated[int, 1, 10**6] = 2000
+    scene_seed: Whole = 0
+    scene_variants: tuple[dict, ...] = ()
+    """Changes to the generator's settings, which the scenes take in turn."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation(_Checked):
+    """Each `Share` but the four strengths is a probability."""
+
+    brightness: Share = 0.4
+    contrast: Share = 0.4
+    saturation: Share = 0.4
+    hue: Share = 0.159
+    separate_colours: Share = 0.2
+    noise: Annotated[float, 0, 255] = 0.0
+    """The largest standard deviation of the noise added to A, in levels."""
+    rescale: Share = 0.8
+    octaves: tuple[Octaves, Octaves] = (-0.2, 0.6)
+    stretch: Share = 0.8
+    stretch_octaves: Annotated[float, 0, 2] = 0.2
+    flip_horizontal: Share = 0.5
+    flip_vertical: Share = 0.1
+    eraser: Share = 0.0
+    eraser_sides: tuple[Count, Count] = (50, 99)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loss(_Checked):
+    sequence_decay: Share = 0.8
+    last: Whole = 0
+    """Census and smoothness score only this many of the last predictions. Zero means all."""
+    scales: tuple[Annotated[int, 1, 32], ...] = (1,)
+    """The census is the mean over the frames shrunk by these factors."""
+    grey: tuple[Share, Share, Share] = (0.2989, 0.5870, 0.1140)
+    occlusion: Literal["range-map", "forward-backward", "none"] = "range-map"
+    smoothness: Amount = 2.5
+    smoothness_order: Annotated[int, 1, 2] = 1
+    edge_constant: Amount = 150 / 255
+    """λ/s, for intensities from 0 to 255."""
+    smoothness_components: Literal["mean", "sum"] = "mean"
+    self_supervision: Amount = 0.3
+    self_margin: Count = 64
+    """The student's margin, which never exceeds a quarter of the crop's shorter side."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correction(_Checked):
+    enabled: bool = True
+    size: Literal["basic", "small"] = "basic"
+    weight: Amount = 0.1
+    stop_gradient: bool = True
+    clip: bool = True
+    gate: Literal["splat", "paper", "none"] = "splat"
+    visible_only: bool = True
+    """Whether C₂ is multiplied by O₂."""
+
+    @property
+    def active(self) -> bool:
+        """Without a weight, the corrector would never train."""
+        return self.enabled and self.weight > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Teacher(_Checked):
+    name: str = "none"
+    preset: str = "default"
+    weight: Amount = 1.0
+    occluded_weight: Share = 0.0
+    backward: bool = True
+    """Whether it labels both directions."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("name", self.name, TEACHERS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimiser(_Checked):
+    learning_rate: Annotated[float, 0, 1] = 2e-4
+    final_share: Share = 0.001
+    decay: Literal["exponential", "linear"] = "exponential"
+    weight_decay: Share = 0.0
+    clip_norm: Annotated[float, 1e-6, math.inf] = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(_Checked):
+    """Step numbers, which all scale with `steps`."""
+
+    steps: Count = 75_000
+    warmup_until: Whole = 0
+    teacher_alone_until: Whole = 7_500
+    teacher_until: Whole = 15_000
+    corrector_from: Whole = 20_000
+    corrected_from: Whole = 25_000
+    forward_backward_from: Whole = 25_000
+    self_from: Whole = 30_000
+    self_full_from: Whole = 37_500
+    decay_from: Whole = 60_000
+
+    def scaled(self, steps: int) -> "Schedule":
+        points = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return Schedule(**{name: round(at * steps / self.steps) for name, at in points.items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monitoring(_Checked):
+    log_every: Count = 20
+    checkpoint_every: Count = 500
+    validate_every: Count = 1000
+    validation_pairs: Whole = 200
+    """The most pairs to score, evenly spaced. Zero reads no truth at all."""
+    least_visible: Share = 0.02
+    occluded_patience: Count = 50
+    least_motion: Amount = 0.05
+    collapse_patience: Count = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    seed: Whole = 0
+    network: Network = field(default_factory=Network)
+    data: Data = field(default_factory=Data)
+    scenes: SceneSettings = field(
+        default_factory=lambda: SceneSettings(
+            width=640, height=480, motion=32.0, shadows=2, exposure=0.3
+        )
+    )
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    loss: Loss = field(default_factory=Loss)
+    correction: Correction = field(default_factory=Correction)
+    teacher: Teacher = field(default_factory=Teacher)
+    optimiser: Optimiser = field(default_factory=Optimiser)
+    schedule: Schedule = field(default_factory=Schedule)
+    monitoring: Monitoring = field(default_factory=Monitoring)
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other, once all have been gathered."""
+        at = self.schedule
+        alone = at.teacher_alone_until if self.teacher.name != "none" else 0
+        corrects = self.correction.active and max(alone, at.corrected_from) < at.steps
+        if corrects and not alone <= at.corrector_from <= at.corrected_from:
+            raise InputError(
+                "the corrector must train before it is used: the schedule needs "
+                "teacher_alone_until ≤ corrector_from ≤ corrected_from, "
+                f"not {alone}, {at.corrector_from}, {at.corrected_from}"
+            )
+        if not self.loss.scales or min(self.data.crop) < 8 * max(self.loss.scales):
+            raise InputError("loss.scales needs factors that leave 8 pixels of each crop side")
+        for name in ("octaves", "eraser_sides"):
+            low, high = getattr(self.augmentation, name)
+            if low > high:
+                raise InputError(f"augmentation.{name} must be [lowest, highest]")
+        self.scene_settings()
+
+    def scene_settings(self) -> list[SceneSettings]:
+        return [changed(self.scenes, table) for table in self.data.scene_variants or ({},)]
+
+
+def changed(settings: Any, table: dict[str, Any]) -> Any:
+    """A settings value with the entries of a table, whose tables change its sections."""
+    kinds = {entry.name: entry.type for entry in fields(settings)}
+    values = {}
+    for name, value in table.items():
+        if name not in kinds:
+            raise InputError(f"there is no setting {name!r}; use one of {', '.join(kinds)}")
+        current = getattr(settings, name)
+        if not hasattr(current, "__dataclass_fields__"):
+            values[name] = checked(name, value, kinds[name])
+            continue
+        section = checked(name, value, dict)
+        try:
+            if isinstance(current, Schedule) and "steps" in section:
+                current = current.scaled(checked("steps", section["steps"], Count))
+            values[name] = changed(current, section)
+        except InputError as error:
+            raise InputError(f"in [{name}], {error}") from error
+    return replace(settings, **values)
