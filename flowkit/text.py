@@ -19,7 +19,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some_of(names: Sequence[object], most: int = 5) -> str:
+def some_of(names: Sequence[object], most: int = 5, join: str = ", ") -> str:
     """A list short enough for a one-line message."""
-    shown = ", ".join(map(str, names[:most]))
+    shown = join.join(map(str, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -37,7 +37,7 @@ import flowkit
 from flowkit.errors import InputError, naming
 from flowkit.io.files import check_outputs, check_suffix
 from flowkit.io.frames import Frames
-from flowkit.io.images import PICTURE_SUFFIXES, read_image, write_image
+from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, read_image, write_image
 from flowkit.pairs import checked_pair
 from flowkit.results import (
     RESULT_SUFFIXES,
@@ -202,7 +202,7 @@ def _pair_outputs(method: Method, request: Request) -> dict[str, Path]:
     if result is None:
         stem = request.first.stem
         result = Path(f"{stem}_{_RESULT_NAMES[method.mode]}{_suffix(method, request)}")
-        preview = preview or Path(f"{stem}_preview.png")
+        preview = preview or Path(stem + PREVIEW_ENDING)
     elif request.file_format and result.suffix.lower() != _suffix(method, request):
         raise InputError(f"{result}: its extension contradicts --format {request.file_format}")
     check_suffix(result, RESULT_SUFFIXES[method.mode], f"the result of {method.mode} mode")

@@ -9,6 +9,10 @@ import typer
 from flowkit.errors import InputError
 
 
+def option(flag: str, metavar: str | None, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
 def choice(flag: str, choices: Iterable[str], help: str) -> Any:
     """A `str` option limited to `choices`. Typer understands `Literal` only from 0.19."""
     allowed = tuple(choices)

@@ -1,10 +1,18 @@
 """Small inputs and real estimators for the tests of commands and sequences."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import av
 import numpy as np
 from PIL import Image
 
-from flowkit import Estimate
+from flowkit import Estimate, write_flow
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "data" / "samples"
 
 
 class PhaseCorrelation:
@@ -62,3 +70,24 @@ def save_video(path, frames, times=None, codec="png", options=None):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def save_sintel(root, scenes=("a", "b")):
+    """Both passes of one pair a scene, moving 2 px right, with the last two columns occluded."""
+    mask = np.zeros((24, 32), np.uint8)
+    mask[:, 30:] = 255
+    for scene in scenes:
+        for render in ("clean", "final"):
+            save(root / "training" / render / scene / "frame_0001.png", texture())
+            save(root / "training" / render / scene / "frame_0002.png", texture(2))
+        write_flow(root / "training" / "flow" / scene / "frame_0001.flo", constant(2, 0))
+        save(root / "training" / "occlusions" / scene / "frame_0001.png", mask)
+    return root
+
+
+def run_python(code, *arguments, **options):
+    """Run code in a new process, with the tests importable."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, env=environment, timeout=120, **options)

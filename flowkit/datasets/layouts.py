@@ -36,14 +36,14 @@ class PairFiles:
     subset: str = ""
     """A part that is also averaged and gated alone, such as a Sintel pass."""
     aliases: tuple[str, ...] = ()
-    """Other names, without extension, that a saved prediction may have. `*` is a wildcard."""
+    """Other names, without extension, for a saved prediction. A last `*` is any ending."""
 
     @property
     def paths(self) -> list[Path]:
         return [path for path in (self.first, self.second, self.truth, self.mask) if path]
 
-    def load(self) -> Sample:
-        first, second = read_image(self.first), read_image(self.second)
+    def load(self, read: Callable[[Path], np.ndarray] = read_image) -> Sample:
+        first, second = read(self.first), read(self.second)
         truth = read_field(self.truth) if self.truth else None
         visible = visible_truth = None
         if self.mask and self.read_visible:

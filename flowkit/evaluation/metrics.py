@@ -11,7 +11,6 @@ from flowkit.pairs import size_of
 from flowkit.warping import magnitude
 
 AVERAGES = ("per-image", "pooled")
-METRICS = ("epe", "er", "ae", "bad_0.5", "bad_1", "bad_2", "bad_4")
 _BAD_THRESHOLDS = (0.5, 1, 2, 4)
 
 

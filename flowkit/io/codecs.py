@@ -23,6 +23,7 @@ _FLO_UNKNOWN = 1e10
 _PFM_HEADER = re.compile(
     rb"P([Ff])\s+(\d+)\s+(\d+)\s+([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(\r\n|\s)"
 )
+_NPY_LONGEST_HEADER = 10_000
 _KITTI_FLOW_STEPS = 64
 _KITTI_FLOW_ZERO = 32768
 _KITTI_DISPARITY_STEPS = 256
@@ -87,26 +88,35 @@ def decode_kitti(stream: BinaryIO) -> np.ndarray:
     return np.where(validity > 0, flow, np.nan)
 
 
+def kitti_range(field: np.ndarray) -> tuple[float, float]:
+    """The least and the most that KITTI's PNG can hold of this kind of field."""
+    if field.ndim == 2:
+        return 0, 65535 / _KITTI_DISPARITY_STEPS
+    return -_KITTI_FLOW_ZERO / _KITTI_FLOW_STEPS, (65535 - _KITTI_FLOW_ZERO) / _KITTI_FLOW_STEPS
+
+
 def encode_kitti(field: np.ndarray) -> bytes:
+    _check_range(field, *kitti_range(field), "KITTI's PNG")
     known = ~np.isnan(field)
     values = np.where(known, field, 0).astype(np.float64)
     if field.ndim == 2:
-        _check_range(field, 0, 65535 / _KITTI_DISPARITY_STEPS, "KITTI's disparity PNG")
         # 0 means unknown, so a known zero takes the smallest step.
         samples = np.maximum(np.round(values * _KITTI_DISPARITY_STEPS), 1) * known
     else:
-        _check_range(field, -512, 32767 / _KITTI_FLOW_STEPS, "KITTI's flow PNG")
         steps = (np.round(values * _KITTI_FLOW_STEPS) + _KITTI_FLOW_ZERO) * known
         samples = np.dstack([steps, known[..., 0]])
     return png.encode(samples.astype(np.uint16))
 
 
 def decode_npy(stream: BinaryIO) -> np.ndarray:
+    # NumPy would allocate whatever length the header claims for itself.
+    header = io.BytesIO(stream.read(_NPY_LONGEST_HEADER))
     with decoding(".npy file"):
-        if np.lib.format.read_magic(stream) == (1, 0):
-            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
+        if np.lib.format.read_magic(header) == (1, 0):
+            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
         else:
-            shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(stream)
+            shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(header)
+    stream.seek(header.tell())
     if dtype.kind not in "fi":
         raise InputError(f"it holds {dtype} values, not flow or disparity")
     if len(shape) == 3 and shape[0] == 2 and shape[2] != 2:
@@ -137,7 +147,11 @@ def _read_rest(stream: BinaryIO, shape: tuple[int, ...], dtype: np.dtype) -> np.
             f"need {expected:,} bytes of data, and it has {found:,}"
         )
     stream.seek(start)
-    return np.frombuffer(stream.read(), dtype).reshape(shape).astype(np.float32)
+    try:
+        with np.errstate(over="raise"):
+            return np.frombuffer(stream.read(), dtype).reshape(shape).astype(np.float32)
+    except FloatingPointError:
+        raise InputError("some values are too large for float32") from None
 
 
 def _check_range(field: np.ndarray, low: float, high: float, format_name: str) -> None:

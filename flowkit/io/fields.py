@@ -30,7 +30,7 @@ FIELD_SUFFIXES = tuple(_CODECS)
 def read_field(path: PathLike) -> np.ndarray:
     """Read whichever the file holds: (H, W, 2) flow or (H, W) disparity, as float32."""
     with opened(path) as stream:
-        return _with_whole_unknowns(_codec(path).decode(stream))
+        return decode_field(path, stream)
 
 
 def read_flow(path: PathLike) -> np.ndarray:
@@ -51,16 +51,26 @@ def read_disparity(path: PathLike) -> np.ndarray:
 
 def write_field(path: PathLike, field: np.ndarray) -> None:
     """Write flow or disparity, or refuse if the format cannot hold its values."""
-    field = np.asarray(field)
     with naming(path):
-        codec = _codec(path)
-        if field.dtype.kind not in "fiu" or field.ndim < 2 or field.shape[2:] not in ((), (2,)):
-            raise InputError(f"{field.dtype} {field.shape} is neither flow nor disparity")
-        check_size(field.shape[1], field.shape[0])
-        if np.any(np.abs(field) > np.finfo(np.float32).max):
-            raise InputError("some values are infinite in float32; mark unknown pixels with NaN")
-        content = codec.encode(_with_whole_unknowns(field))
+        content = encode_field(path, field)
     write_atomically(path, content)
+
+
+def encode_field(path: PathLike, field: np.ndarray) -> bytes:
+    """The bytes that a file of this name would hold."""
+    field, codec = np.asarray(field), _codec(path)
+    if field.dtype.kind not in "fiu" or field.ndim < 2 or field.shape[2:] not in ((), (2,)):
+        raise InputError(f"{field.dtype} {field.shape} is neither flow nor disparity")
+    check_size(field.shape[1], field.shape[0])
+    if np.any(np.abs(field) > np.finfo(np.float32).max):
+        raise InputError("some values are infinite in float32; mark unknown pixels with NaN")
+    return codec.encode(_with_whole_unknowns(field))
+
+
+def decode_field(path: PathLike, stream: BinaryIO) -> np.ndarray:
+    """The field in the bytes of a file of this name."""
+    with np.errstate(invalid="ignore"):  # Some bit patterns of NaN would print a warning.
+        return _with_whole_unknowns(_codec(path).decode(stream))
 
 
 def write_flow(path: PathLike, flow: np.ndarray) -> None:
@@ -88,5 +98,6 @@ def _with_whole_unknowns(field: np.ndarray) -> np.ndarray:
     """A float32 copy in which a pixel with any non-finite component is NaN throughout."""
     field = np.array(field, np.float32, order="C")
     known = np.isfinite(field)
-    field[~(known[..., 0] & known[..., 1] if field.ndim == 3 else known)] = np.nan
+    if not known.all():
+        field[~(known[..., 0] & known[..., 1] if field.ndim == 3 else known)] = np.nan
     return field

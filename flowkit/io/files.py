@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -40,7 +39,7 @@ def decoding(kind: str) -> Iterator[None]:
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden temporary path that replaces `path` once the block has succeeded."""
     target = Path(path).resolve()
-    temporary = target.with_name(f".flowkit-{secrets.token_hex(6)}{target.suffix}")
+    temporary = target.with_name(f".flowkit-{os.urandom(6).hex()}.part")
     try:
         _check_replaceable(path)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
@@ -14,9 +14,9 @@ import numpy as np
 from flowkit.errors import InputError
 from flowkit.io.files import opened
 from flowkit.io.folders import by_name, list_files
-from flowkit.io.images import IMAGE_SUFFIXES, read_image
+from flowkit.io.images import IMAGE_SUFFIXES, PREVIEW_ENDING, read_image
 from flowkit.io.video import VIDEO_SUFFIXES, frame_count, video_frames
-from flowkit.text import counted
+from flowkit.text import counted, some_of
 from flowkit.types import PathLike
 
 _DIGESTED_BYTES = 2**20
@@ -42,7 +42,8 @@ class Frames:
         self.pair_count: int | None
         """Exact for a folder; from the header, if any, for a video."""
         if not self.is_video:
-            self.files = list_files(self.source, IMAGE_SUFFIXES)
+            images = list_files(self.source, IMAGE_SUFFIXES)
+            self.files = [path for path in images if not path.name.endswith(PREVIEW_ENDING)]
             self._names = by_name(self.source, self.files)
             self._check_enough(len(self.files))
             self.pair_count = len(self.files) - 1
@@ -70,6 +71,19 @@ class Frames:
 
     def pairs(self) -> Iterator[tuple[Frame, Frame]]:
         return pairwise(self)
+
+    def named(self, names: Collection[str]) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+        """The two images of each pair whose first frame has one of these names."""
+        left = dict.fromkeys(names)
+        if all(map(self.could_have, left)):
+            for first, second in self.pairs():
+                if first.name in left:
+                    del left[first.name]
+                    yield first.name, (first.read(), second.read())
+                if not left:
+                    return
+        absent = [name for name in left if not self.could_have(name)] or list(left)
+        raise InputError(f"{self.source}: no pair starts with a frame named {some_of(absent)}")
 
     def could_have(self, name: str) -> bool:
         return bool(re.fullmatch(r"frame_\d{6,}", name)) if self.is_video else name in self._names

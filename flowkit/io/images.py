@@ -20,6 +20,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".ppm")
 """The formats that hold a colour picture."""
+PREVIEW_ENDING = "_preview.png"
+"""How every picture that a command names for itself ends. Such a file is never a frame."""
 _FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NETPBM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d+)" * 3 + rb"\s")

@@ -18,7 +18,8 @@ VIDEO_SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
     *(".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
 )
-ANIMATION_SUFFIXES = (".mp4", ".gif")
+_FASTEST_RATE = {".mp4": 1000, ".gif": 50}
+ANIMATION_SUFFIXES = tuple(_FASTEST_RATE)
 _DEMUXERS = "asf,avi,flv,gif,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
 """Containers only. A playlist under a video's name could open other files or the network."""
 
@@ -53,6 +54,11 @@ def write_animation(path: Path, pictures: Iterable[np.ndarray], fps: float) -> N
     import av
 
     check_suffix(path, ANIMATION_SUFFIXES, "an animation")
+    if not 0.01 <= fps <= _FASTEST_RATE[path.suffix.lower()]:
+        raise InputError(
+            f"{path}: the rate must be from 0.01 to {_FASTEST_RATE[path.suffix.lower()]} frames "
+            f"a second, not {fps:g}"
+        )
     gif = path.suffix.lower() == ".gif"
     rate = Fraction(fps).limit_denominator(1001)
     with (

@@ -24,12 +24,15 @@ class _Strip:
 
     def __init__(self, picture: np.ndarray) -> None:
         height, width = picture.shape[:2]
-        self.unit = max(1, round(width / 1000))
+        self._unit = max(1, width / 720)
         self._top = height
-        size = (max(width, _NARROWEST), height + _HEIGHT * self.unit)
+        size = (max(width, _NARROWEST), height + self.pixels(_HEIGHT))
         self._canvas = Image.new("RGB", size, PAPER)
         self._canvas.paste(Image.fromarray(picture))
-        self.right = size[0] // self.unit - _MARGIN
+        self.right = size[0] / self._unit - _MARGIN
+
+    def pixels(self, units: float) -> int:
+        return round(units * self._unit)
 
     def caption(self, title: str, detail: str) -> None:
         self.text(_MARGIN, 18, title, size=15, ink=_INK)
@@ -44,15 +47,15 @@ class _Strip:
         size: int = 12,
         ink: Any = _FAINT_INK,
     ) -> None:
-        place = (x * self.unit, self._top + y * self.unit)
-        ImageDraw.Draw(self._canvas).text(place, text, ink, _font(size * self.unit), anchor)
+        place = (self.pixels(x), self._top + self.pixels(y))
+        ImageDraw.Draw(self._canvas).text(place, text, ink, _font(self.pixels(size)), anchor)
 
-    def paste(self, patch: Image.Image, x: int, y: int) -> None:
-        self._canvas.paste(patch, (x * self.unit, self._top + y * self.unit))
+    def paste(self, patch: Image.Image, x: float, y: float) -> None:
+        self._canvas.paste(patch, (self.pixels(x), self._top + self.pixels(y)))
 
     def bar(self, colours: np.ndarray, ticks: Sequence[tuple[float, str]]) -> None:
         left = self.right - _BAR_WIDTH
-        size = (_BAR_WIDTH * self.unit, 16 * self.unit)
+        size = (self.pixels(_BAR_WIDTH), self.pixels(16))
         self.paste(Image.fromarray(colours[None]).resize(size, Image.Resampling.NEAREST), left, 11)
         for share, label in ticks:
             anchor = {0.0: "lm", 1.0: "rm"}.get(share, "mm")
@@ -72,7 +75,7 @@ def with_wheel(picture: np.ndarray, title: str, detail: str, scale: Scale) -> np
     strip = _Strip(picture)
     strip.caption(title, detail)
     side = _HEIGHT - _MARGIN
-    axis = np.linspace(-1, 1, 4 * side * strip.unit)
+    axis = np.linspace(-1, 1, 4 * strip.pixels(side))
     vectors = np.dstack(np.meshgrid(axis, axis))
     wheel = flow_colours(vectors, 1)
     wheel[magnitude(vectors) > 1] = PAPER

@@ -9,12 +9,11 @@ import numpy as np
 from flowkit.errors import InputError
 from flowkit.evaluation.metrics import check_comparable, kind_of, known, length
 from flowkit.pairs import size_of
-from flowkit.viz import legends
+from flowkit.viz import STYLES, legends
 from flowkit.viz.arrows import draw_arrows
 from flowkit.viz.colours import Scale, displayable, error_colours, field_colours
 from flowkit.warping import as_flow, warp
 
-STYLES = ("colour", "arrows", "error", "warp", "panels")
 _GUTTER = 6
 
 
@@ -24,7 +23,8 @@ class Pictures:
 
     field: np.ndarray
     truth: np.ndarray | None = None
-    images: tuple[np.ndarray, np.ndarray] | None = None
+    images: Sequence[np.ndarray] | None = None
+    """The first image, or both."""
     visible: np.ndarray | None = None
     scale: Scale | None = None
     """By default the truth's, else the field's own."""
@@ -58,7 +58,7 @@ class Pictures:
 
     def error(self) -> np.ndarray:
         if self.truth is None:
-            raise InputError("the error map needs the truth")
+            raise InputError("the error map needs the truth: --truth")
         picture = error_colours(self.field, self.truth, self.visible)
         if not self.legend:
             return picture
@@ -69,8 +69,8 @@ class Pictures:
 
     def warp(self) -> np.ndarray:
         """The second image pulled back along the field. Where that is right, it shows the first."""
-        if self.images is None:
-            raise InputError("the warped image needs the two images")
+        if not self.images or len(self.images) < 2:
+            raise InputError("the warped image needs the two images: --images or --frames")
         warped, _ = warp(displayable(*self.images)[1], as_flow(self.field))
         picture = warped.round().astype(np.uint8)
         return self._captioned(picture, "Second image, warped", "should match the first")
@@ -78,7 +78,7 @@ class Pictures:
     def panels(self) -> np.ndarray:
         """All that is at hand, side by side on one scale."""
         tiles = []
-        if self.images:
+        if self.images and len(self.images) == 2:
             tiles += [self._captioned(displayable(*self.images)[0], "First image"), self.warp()]
         if self.truth is None:
             return _tiled([*tiles, self.colour(), self.arrows()])

@@ -1,0 +1,140 @@
+"""Scoring every pair and gathering the result as one JSON document."""
+
+import heapq
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import flowkit
+from flowkit.errors import InputError
+from flowkit.evaluation.cases import Cases
+from flowkit.evaluation.gates import SCHEMA, Gate
+from flowkit.evaluation.metrics import AVERAGES, Tally, average, kind_of
+from flowkit.evaluation.scoring import REGIONS, Case, Score, score
+from flowkit.text import counted, some_of
+
+
+class Evaluation(NamedTuple):
+    report: dict[str, Any]
+    worst: list[Case]
+    """The pairs with the largest EPE, or without truth the largest residual, worst first."""
+
+
+def evaluate(
+    cases: Cases,
+    gate: Gate | None = None,
+    *,
+    headline: str = "per-image",
+    keep_worst: int = 0,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Evaluation:
+    """Score the cases, holding in memory only one of them and the `keep_worst` worst."""
+    gate = gate or Gate()
+    if gate.is_set and not cases.has_truth:
+        raise InputError("--max-epe, --max-er and --baseline need truth to score against")
+    if gate.baseline:
+        gate.baseline.check_run(cases.names, headline)
+    scores: list[Score] = []
+    pairs: list[dict[str, Any]] = []
+    worst: list[tuple[float, Case]] = []
+    kind = None
+    progress(0, len(cases.names))
+    for case in cases.load():
+        if (kind := kind or kind_of(case.prediction)) != kind_of(case.prediction):
+            raise InputError(
+                f"{case.files.get('prediction', case.name)}: it holds {kind_of(case.prediction)} "
+                f"and {pairs[0]['name']} holds {kind}; score them apart"
+            )
+        scores.append(score(case))
+        pairs.append(_pair_entry(case, scores[-1]))
+        if gate.baseline:
+            gate.baseline.check_pair(pairs[-1])
+        badness = scores[-1].whole["epe" if cases.has_truth else "residual"]
+        worst = heapq.nlargest(keep_worst, [*worst, (badness, case)], key=lambda kept: kept[0])
+        progress(len(pairs), len(cases.names))
+
+    subsets: dict[str, list[Score]] = {}
+    for pair, result in zip(pairs, scores, strict=True):
+        if pair["subset"]:
+            subsets.setdefault(pair["subset"], []).append(result)
+    report: dict[str, Any] = {
+        "schema": SCHEMA,
+        "flowkit": flowkit.__version__,
+        "passed": None,
+        "mode": "flow" if kind == "flow" else "stereo",
+        "average": headline,
+        "data": dict(cases.data),
+        "settings": dict(cases.settings),
+        **_summary(scores, headline),
+        "subsets": {name: _summary(members, headline) for name, members in subsets.items()},
+        "gates": [],
+        "baseline": gate.baseline.comparison(pairs) if gate.baseline else None,
+        "notes": [*cases.notes, *_notes(pairs)],
+        "pairs": pairs,
+    }
+    report["gates"] = list(gate.checks(report))
+    report["passed"] = all(check["passed"] for check in report["gates"])
+    return Evaluation(report, [case for _, case in worst])
+
+
+def _pair_entry(case: Case, result: Score) -> dict[str, Any]:
+    return {
+        "name": case.name,
+        "subset": case.subset or None,
+        "files": {role: str(path) for role, path in case.files.items()},
+        "digests": dict(result.digests),
+        "pixels": result.whole.pixels,
+        "density": result.density,
+        "seconds": case.seconds,
+        "hint": result.hint,
+        "metrics": _completed(result.whole.means()),
+        "regions": {
+            name: {"pixels": tally.pixels, "metrics": tally.means()}
+            for name, tally in result.regions.items()
+        },
+    }
+
+
+def _summary(scores: Sequence[Score], headline: str) -> dict[str, Any]:
+    wholes = [result.whole for result in scores]
+    regions = {
+        name: [one.regions[name] for one in scores if name in one.regions] for name in REGIONS
+    }
+    holes = [100 - result.density for result in scores]
+    return {
+        **_averaged(wholes, headline),
+        "density": 100 - float(np.average(holes, weights=[tally.pixels for tally in wholes])),
+        "regions": {name: _averaged(found, headline) for name, found in regions.items() if found},
+    }
+
+
+def _averaged(tallies: Sequence[Tally], headline: str) -> dict[str, Any]:
+    return {
+        "metrics": _completed(average(tallies, headline)),
+        "averages": {how: _completed(average(tallies, how)) for how in AVERAGES},
+        "pair_count": len(tallies),
+        "pixels": sum(tally.pixels for tally in tallies),
+    }
+
+
+def _completed(means: dict[str, float]) -> dict[str, Any]:
+    """Without truth, EPE and ER are null, and the two residuals get their ratio."""
+    if "epe" in means:
+        return means
+    ratio = means["residual"] / means["zero_residual"] if means["zero_residual"] else None
+    return {"epe": None, "er": None, **means, "residual_ratio": ratio}
+
+
+def _notes(pairs: Sequence[dict[str, Any]]) -> Iterator[str]:
+    if sparse := [pair["name"] for pair in pairs if pair["density"] < 100]:
+        yield f"Filled the holes in {counted(len(sparse), 'prediction')}: {some_of(sparse)}."
+    if own := [
+        pair["name"]
+        for pair in pairs
+        if {"prediction", "truth"} <= pair["files"].keys()
+        and os.path.realpath(pair["files"]["prediction"])
+        == os.path.realpath(pair["files"]["truth"])
+    ]:
+        yield f"The prediction is the truth file itself for {some_of(own)}."

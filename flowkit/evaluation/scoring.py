@@ -1,0 +1,130 @@
+"""Everything that is measured on one pair."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from flowkit.errors import InputError, naming
+from flowkit.evaluation.diagnosis import diagnose
+from flowkit.evaluation.metrics import PixelErrors, Tally, check_comparable, known, measure
+from flowkit.evaluation.photometric import Brightness
+from flowkit.evaluation.sparse import filled
+from flowkit.pairs import size_of
+
+REGIONS = {
+    "visible": "Visible (noc)",
+    "occluded": "Occluded",
+    "speed_0_10": "Speed under 10 px",
+    "speed_10_40": "Speed 10 to 40 px",
+    "speed_40_up": "Speed from 40 px",
+    "brightness_q1": "Brightness change Q1 (least)",
+    "brightness_q2": "Brightness change Q2",
+    "brightness_q3": "Brightness change Q3",
+    "brightness_q4": "Brightness change Q4 (most)",
+}
+"""The parts of an image that are also scored alone, with their labels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A prediction, with its truth, its two images, or both."""
+
+    name: str
+    prediction: np.ndarray
+    truth: np.ndarray | None = None
+    images: tuple[np.ndarray, np.ndarray] | None = None
+    visible: np.ndarray | None = None
+    visible_truth: np.ndarray | None = None
+    subset: str = ""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Where the parts came from, by role."""
+    seconds: float | None = None
+    fill: bool = False
+    """Whether holes are filled as KITTI does. Otherwise they are an error."""
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        return filled(self.prediction) if self.fill else self.prediction
+
+
+@dataclass(frozen=True)
+class Score:
+    whole: Tally
+    regions: Mapping[str, Tally]
+    density: float
+    """The percentage of the pixels due that the prediction had before any filling."""
+    digests: Mapping[str, str]
+    """They identify the truth and the images, whatever their names and formats."""
+    hint: str | None = None
+
+
+def score(case: Case) -> Score:
+    """Score against the truth or, without one, by the warp residual."""
+    with naming(*(case.files.values() or [case.name])):
+        digests = {}
+        if case.images:
+            if case.images[0].shape[:2] != case.prediction.shape[:2]:
+                sizes = f"{size_of(case.prediction)} and the first image {size_of(case.images[0])}"
+                raise InputError(f"the prediction is {sizes}")
+            digests["images"] = _digest(*case.images)
+        if case.truth is None:
+            if case.images is None:
+                raise InputError("scoring needs the truth or the two images")
+            density = _density(case, np.ones(case.prediction.shape[:2], bool))
+            return Score(Brightness(*case.images).residual(case.scored), {}, density, digests)
+        check_comparable(case.prediction, case.truth)
+        density = _density(case, known(case.truth))
+        errors = PixelErrors(case.scored, case.truth)
+        regions = {
+            name: tally for name, tally in _regions(case, case.truth, errors) if tally.pixels
+        }
+        digests["truth"] = _digest(case.truth + 0.0)  # Adding zero turns -0.0 into 0.0.
+        return Score(errors.tally(), regions, density, digests, diagnose(case.scored, case.truth))
+
+
+def _density(case: Case, due: np.ndarray) -> float:
+    holes, pixels = np.count_nonzero(due & ~known(case.prediction)), np.count_nonzero(due)
+    if not pixels:
+        raise InputError("the truth has no valid pixel")
+    if holes and not case.fill:
+        raise InputError(
+            f"the prediction is unknown or NaN at {holes:,} of the {pixels:,} pixels to score; if "
+            "it is meant to be sparse, --fill fills it as KITTI does"
+        )
+    return float(100 * (1 - holes / pixels))
+
+
+def _regions(case: Case, truth: np.ndarray, errors: PixelErrors) -> Iterator[tuple[str, Tally]]:
+    if case.visible is not None:
+        if case.visible.shape != truth.shape[:2]:
+            raise InputError(f"the mask is {size_of(case.visible)} and the truth {size_of(truth)}")
+        if case.visible_truth is not None and case.visible.any():
+            yield "visible", measure(case.scored, case.visible_truth)
+        else:
+            yield "visible", errors.tally(case.visible)
+        yield "occluded", errors.tally(~case.visible)
+    yield "speed_0_10", errors.tally(errors.speed < 10)
+    yield "speed_10_40", errors.tally((errors.speed >= 10) & (errors.speed < 40))
+    yield "speed_40_up", errors.tally(errors.speed >= 40)
+    if case.images:
+        change, seen = Brightness(*case.images).change(truth)
+        if case.visible is not None:
+            seen &= case.visible
+        change, seen = change[errors.valid], seen[errors.valid]
+        if seen.any():
+            low = -np.inf
+            for index, high in enumerate(np.percentile(change[seen], [25, 50, 75, 100]), 1):
+                yield f"brightness_q{index}", errors.tally(seen & (change > low) & (change <= high))
+                low = high
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(str(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flowkit import read_image, write_disparity, write_flow
+from flowkit.io.frames import Frames
+from flowkit.viz import STYLES
+from tests.helpers import accelerating, constant, save, save_frames, save_video, texture
+
+
+@pytest.fixture(autouse=True)
+def results(cli):
+    save_frames(Path("shot"), 3)
+    write_flow("flow/f8.flo", constant(1, 0))
+    write_flow("flow/f9.flo", constant(2, 0))
+    write_flow("flow/backward/f9.flo", constant(-1, 0))
+
+
+def test_the_default_name_and_the_legend_below(cli):
+    assert cli("visualize", "flow/f8.flo").out == "Wrote f8_preview.png\n"
+    picture = read_image("f8_preview.png")
+    assert (picture[:24, :32] == (255, 0, 0)).all()
+    assert picture.shape[0] > 24
+
+
+def test_max_flow_sets_the_rim(cli):
+    cli("visualize", "flow/f8.flo", "--max-flow", 4, "--no-legend", "-o", "a.png")
+    np.testing.assert_array_equal(read_image("a.png"), np.full((24, 32, 3), (255, 191, 191)))
+
+
+def test_a_folder_shares_one_scale(cli):
+    assert cli("visualize", "flow", "--json").json["scale"] == {"low": 0, "high": 2}
+    found = {path.name: read_image(path)[0, 0].tolist() for path in Path("flow_preview").iterdir()}
+    assert found == {"f8_preview.png": [255, 127, 127], "f9_preview.png": [255, 0, 0]}
+
+
+def test_still_frames_do_not_set_the_scale(cli):
+    write_flow("slow/a.flo", constant(0, 0))
+    write_flow("slow/b.flo", constant(0.125, 0))
+    assert cli("visualize", "slow", "--json").json["scale"]["high"] == 0.125
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.GIF"])
+def test_a_folder_becomes_an_animation(cli, name):
+    assert cli("visualize", "flow", "-o", name, "--fps", 5).code == 0
+    colours = [frame.read()[8, 8] for frame in Frames(name)]
+    np.testing.assert_allclose(colours, [(255, 127, 127), (255, 0, 0)], atol=6)
+
+
+def test_warping_by_true_flow_gives_the_first_frame_of_a_video(cli):
+    frames = accelerating(3)
+    write_flow("clip/frame_000001.flo", constant(2, 0))
+    save_video(Path("clip.mov"), frames)
+    cli("visualize", "clip", "--frames", "clip.mov", "--style", "warp", "-o", "out")
+    warped = read_image("out/frame_000001_preview.png")
+    np.testing.assert_array_equal(warped[:24, :30, 0], frames[1][:, :30])
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("size", [(1, 1), (1, 40), (24, 32)])
+def test_every_style_draws_awkward_fields(cli, style, size):
+    image = save(Path("image.png"), texture(size=size))
+    for value in (0, np.nan, 1e8):
+        for field in (constant(value, value, size), np.full(size, value)):
+            np.save("a.npy", field)
+            options = ("--truth", "a.npy", "--images", image, image, "--style", style)
+            assert cli("visualize", "a.npy", *options) == (0, "Wrote a_preview.png\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("flow/f8.flo --image shot/f8.png -o shot/f8.png", "replace the input"),
+        ("flow/f8.flo -o a.flo", "extensions"),
+        ("flow/f8.flo --style error", "needs the truth"),
+        ("flow/f8.flo --style warp --image shot/f8.png", "needs the two images"),
+        ("flow/f8.flo --truth mixed/b.pfm", "the truth disparity"),
+        *((f"flow/f8.flo --max-flow={x}", "positive") for x in ("0", "-1", "nan", "inf")),
+        ("shot/f8.png", "8-bit picture"),
+        ("shot", "no flow or disparity"),
+        ("mixed", "cannot share a scale"),
+        ("flow -o a.png", "drawn to a folder"),
+        ("flow -o a.mp4 --fps 0", "the rate"),
+        ("flow --truth mixed", "truth is missing for 2"),
+    ],
+)
+def test_bad_requests(cli, arguments, cause):
+    write_flow("mixed/a.flo", constant(1, 1))
+    write_disparity("mixed/b.pfm", np.ones((24, 32)))
+    outcome = cli("visualize", *arguments.split())
+    assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+    assert sorted(path.name for path in Path().iterdir()) == ["flow", "mixed", "shot"]
