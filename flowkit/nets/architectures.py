@@ -6,6 +6,7 @@ from flowkit.nets import correlation, sparse
 from flowkit.nets.attention import Aggregator, Attention
 from flowkit.nets.encoder import basic_encoder, small_encoder
 from flowkit.nets.model import FlowModel
+from flowkit.nets.raft import RaftModel
 from flowkit.nets.settings import Architecture
 from flowkit.nets.update import ConvGRU, Head, MotionEncoder, UpdateBlock
 from flowkit.nets.upsampling import ConvexUpsampler
@@ -20,7 +21,7 @@ def build(architecture: Architecture) -> FlowModel:
 def _small(architecture: Architecture) -> FlowModel:
     radius, hidden, context = 3, 96, 64
     encoder = MotionEncoder(correlation.LEVELS * (2 * radius + 1) ** 2, small=True)
-    return FlowModel(
+    return RaftModel(
         architecture,
         small_encoder(128, "instance"),
         small_encoder(hidden + context, architecture.context_norm),
@@ -39,7 +40,7 @@ def _basic(architecture: Architecture) -> FlowModel:
     levels, radius = (sparse.LEVELS, sparse.RADIUS) if scv else (correlation.LEVELS, 4)
     hidden = context = 128
     encoder = MotionEncoder(levels * (2 * radius + 1) ** 2)
-    return FlowModel(
+    return RaftModel(
         architecture,
         basic_encoder(256, "instance", stride=stride, project=scv),
         basic_encoder(hidden + context, architecture.context_norm, stride=stride, project=scv),

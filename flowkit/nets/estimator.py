@@ -59,7 +59,7 @@ class NetworkEstimator:
             ) from error
         if not np.isfinite(flow).all():
             raise RunError("the network diverged: its flow is not finite")
-        return Estimate(flow, report={"iters": self.iters, "precision": precision})
+        return Estimate(flow, report={"device": str(self.device), "precision": precision})
 
     def _flow(self, planes: tuple[np.ndarray, np.ndarray], precision: Precision) -> np.ndarray:
         frames = [torch.from_numpy(image).to(self.device).expand(1, 3, -1, -1) for image in planes]

@@ -1,43 +1,25 @@
-"""The refinement loop that RAFT, GMA and SCV share."""
+"""What every network looks like from outside."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowkit.nets.attention import Attend, Attention
-from flowkit.nets.correlation import (
-    Correlation,
-    OnDemandCorrelation,
-    StoredCorrelation,
-    volume_bytes,
-)
-from flowkit.nets.devices import full_precision
-from flowkit.nets.encoder import Encoder
 from flowkit.nets.settings import Architecture, Padding
-from flowkit.nets.sparse import SparseCorrelation
-from flowkit.nets.update import Gates, UpdateBlock
-from flowkit.nets.upsampling import bilinear_upsample
 
 _MULTIPLE = 8
 _LEAST_SIDE = 16
 """Instance norm needs more than one feature pixel."""
 
 
-class FlowModel(nn.Module):
+class FlowModel(nn.Module, ABC):
     """Made by `flowkit.nets.architectures.build`."""
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        fnet: Encoder,
-        cnet: Encoder,
-        update_block: UpdateBlock,
-        radius: int,
-        att: Attention | None = None,
-    ) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.architecture, self.radius = architecture, radius
-        self.fnet, self.cnet, self.update_block, self.att = fnet, cnet, update_block, att
+        self.architecture = architecture
 
     def forward(
         self,
@@ -59,64 +41,26 @@ class FlowModel(nn.Module):
         height, width = first.shape[2:]
         margins = _margins(height, width, padding)
         first, second = (F.pad(x / 127.5 - 1, margins, "replicate") for x in (first, second))
-        correlation, roomy = self._correlation(first, second, both, memory)
-        encoded = self.cnet(torch.cat([first, second]) if both else first)
-        hidden, context = encoded.split(self.update_block.gru.sizes[:2], dim=1)
-        hidden, context = hidden.tanh(), context.relu()
-        gates = self.update_block.gru.gates(context)
-        attend = None if self.att is None else self.att(context, store=roomy and context.is_cpu)
-        grid = _pixel_grid(hidden)
-        flow = grid.new_zeros(len(hidden), *grid.shape).permute(0, 3, 1, 2)
-        flows = []
-        for remaining in reversed(range(iters)):
-            hidden, flow = self.step(hidden, flow.detach(), grid, correlation, gates, attend)
-            if not (last_only and remaining):
-                fine = self._upsampled(flow, hidden)
-                flows.append(fine.narrow(2, margins[2], height).narrow(3, margins[0], width))
-        return flows
+        return [
+            flow.narrow(2, margins[2], height).narrow(3, margins[0], width)
+            for flow in self.flows(first, second, iters, both, last_only, memory)
+        ]
 
-    def step(
+    @abstractmethod
+    def flows(
         self,
-        hidden: Tensor,
-        flow: Tensor,
-        grid: Tensor,
-        correlation: Correlation,
-        gates: Gates,
-        attend: Attend | None,
-    ) -> tuple[Tensor, Tensor]:
-        with full_precision(flow):
-            lookup = correlation(grid + flow.permute(0, 2, 3, 1))
-        return self.update_block(hidden, flow, lookup, gates, attend)
+        first: Tensor,
+        second: Tensor,
+        iters: int,
+        both: bool,
+        last_only: bool,
+        memory: int | None,
+    ) -> Iterator[Tensor]:
+        """As `forward`, for images in [−1, 1] whose sides are multiples of 8."""
 
+    @abstractmethod
     def compile_parts(self, backend: str = "inductor") -> None:
-        """Compile the encoders and one step, which is far quicker than the unrolled loop."""
-        self.fnet.compile(backend=backend)
-        self.cnet.compile(backend=backend)
-        self.step = torch.compile(self.step, backend=backend)  # type: ignore[method-assign]
-
-    def _correlation(
-        self, first: Tensor, second: Tensor, both: bool, memory: int | None
-    ) -> tuple[Correlation, bool]:
-        """The two frames' correlation, and whether all pairs of positions fit in `memory`."""
-        if self.training:
-            features = self.fnet(torch.cat([first, second])).float().chunk(2)
-        else:  # One frame at a time halves the peak memory.
-            features = self.fnet(first).float(), self.fnet(second).float()
-        source, target = features
-        roomy = memory is None or volume_bytes(source) * (1 + both) <= memory
-        with full_precision(first):
-            if self.architecture.matches:
-                return SparseCorrelation(
-                    source, target, self.architecture.matches, both=both
-                ), roomy
-            kind = StoredCorrelation if roomy else OnDemandCorrelation
-            return kind(source, target, self.radius, both=both), roomy
-
-    def _upsampled(self, flow: Tensor, hidden: Tensor) -> Tensor:
-        stride, upsampler = self.architecture.stride, self.update_block.mask
-        if upsampler is None:
-            return bilinear_upsample(stride * flow, stride)
-        return upsampler.upsample(stride * flow, hidden)
+        """Apply `torch.compile` where it pays."""
 
 
 def _margins(height: int, width: int, padding: Padding) -> tuple[int, int, int, int]:
@@ -126,7 +70,7 @@ def _margins(height: int, width: int, padding: Padding) -> tuple[int, int, int, 
     return columns // 2, columns - columns // 2, top, rows - top
 
 
-def _pixel_grid(features: Tensor) -> Tensor:
+def pixel_grid(features: Tensor) -> Tensor:
     """The (h, w, 2) positions of a feature map's pixels, x first."""
     y, x = (torch.arange(side, device=features.device) for side in features.shape[2:])
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=2).float()

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import flowkit
+from flowkit.nets.settings import Inference
+from flowkit.nets.weights import RUN_WEIGHTS, save_weights
+from tests.helpers import save, save_frames
+from tests.nets.examples import network, scene
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return save(tmp_path / "a.png", scene().first), save(tmp_path / "b.png", scene().second)
+
+
+@pytest.fixture
+def run_folder(tmp_path):
+    save_weights(tmp_path / "run" / RUN_WEIGHTS, network("raft-small"), Inference(iters=2))
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(("options", "iters"), [((), 2), (("--iters", 1), 1)])
+def test_the_command_gives_the_librarys_flow(cli, pair, run_folder, options, iters):
+    outcome = cli("infer", *pair, "--checkpoint", run_folder, "--json", *options)
+    assert outcome.code == 0 and outcome.json["settings"]["iters"] == iters
+    expected = flowkit.FlowNetwork.load(run_folder, iters).estimate(scene().first, scene().second)
+    np.testing.assert_array_equal(flowkit.read_flow("a_flow.flo"), expected.flow)
+
+
+def test_a_sequence_resumes_with_moved_weights_but_not_with_other_ones(cli, tmp_path, run_folder):
+    command = ("infer", save_frames(tmp_path / "clip", 3), "-o", "out", "--json", "--checkpoint")
+    assert cli(*command, run_folder).json["computed"] == 2
+    moved = shutil.move(run_folder, tmp_path / "moved")
+    assert cli(*command, moved, "--resume").json["kept"] == 2
+    other = network("raft-small")
+    other.state_dict()["cnet.conv2.bias"].zero_()
+    save_weights(moved / RUN_WEIGHTS, other, Inference(iters=2))
+    assert cli(*command, moved, "--resume").code == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--checkpoint", "absent.pth"), "absent.pth: no such checkpoint"),
+        (("--checkpoint", ""), "not a run folder"),
+        (("--checkpoint", "a.png"), "a.png: not a checkpoint"),
+        (("--checkpoint", "run", "--iters", 0), "iters"),
+        (("--checkpoint", "run", "--device", "cuda:99"), "cuda:99"),
+    ],
+)
+def test_bad_options_write_nothing(cli, tmp_path, pair, run_folder, options, cause):
+    outcome = cli("infer", *pair, *options)
+    assert outcome.code == 2 and cause in outcome.err
+    assert not (tmp_path / "a_flow.flo").exists()
+
+
+def test_the_output_never_replaces_the_weights(cli, tmp_path, pair, run_folder):
+    weights = shutil.copy(run_folder / RUN_WEIGHTS, tmp_path / "weights.npy")
+    outcome = cli("infer", *pair, "--checkpoint", weights, "-o", weights)
+    assert outcome.code == 2 and "would replace" in outcome.err
