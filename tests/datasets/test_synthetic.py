@@ -127,3 +127,27 @@ def test_the_script_remakes_the_committed_samples(tmp_path):
         assert np.abs(made.astype(int) - kept).mean() < 0.1
     made, kept = (read_flow(root / "flow/flow10.flo") for root in (tmp_path, DATA / "samples"))
     assert np.abs(made - kept).mean() < 1e-3
+
+
+VARIED = replace(SMALL, motion=30, objects=8, varied=True)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_varied_scenes_keep_exact_truth(seed):
+    scene = flow_scene(seed, replace(VARIED, photos=("gravel",), procedural=0))
+    steps = np.abs(ndimage.laplace(scene.flow, axes=(0, 1))).max(axis=2) > 0.05
+    clear = ~ndimage.binary_dilation(steps | scene.occluded, iterations=4)
+
+    def misfit(offset):
+        return np.square(warped(scene.second, scene.flow + offset) - scene.first)[clear].mean()
+
+    assert misfit(0) < min(map(misfit, 0.6 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])))
+    assert np.linalg.norm(scene.flow, axis=2).max() <= VARIED.motion
+
+
+def test_varied_scenes_reproduce_and_survive_extreme_settings():
+    settings = replace(VARIED, width=8, height=40, motion=40, shadows=2, exposure=1)
+    for seed in range(10):
+        once, again = flow_scene(seed, settings), flow_scene(seed, settings)
+        np.testing.assert_array_equal(once.second, again.second)
+        assert not flow_scene(seed, replace(settings, motion=0)).flow.round(4).any()

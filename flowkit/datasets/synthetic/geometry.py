@@ -65,6 +65,11 @@ class Outline:
             radii = np.exp((rng.uniform(0, 0.5, lobes.shape) / lobes * waves).sum(axis=0))
         return cls(centre, (radii * (radius / radii.max())).astype(np.float32))
 
+    def narrowed(self, factor: float, angle: float) -> "Outline":
+        """The outline made `factor` times thinner across the direction `angle`."""
+        squeeze = np.hypot(np.cos(_ANGLES - angle), factor * np.sin(_ANGLES - angle))
+        return Outline(self.centre, (self.radii / squeeze).astype(np.float32))
+
     @property
     def box(self) -> np.ndarray:
         x = self.centre[0] + self.radii * np.cos(_ANGLES)

@@ -7,10 +7,13 @@ import numpy as np
 from PIL import Image
 
 from flowkit.datasets.synthetic.geometry import Outline, moved, similarity, translation
+from flowkit.datasets.synthetic.variety import Camera
+from flowkit.warping import warp
 
 _SUPERSAMPLING = 2
 MARGIN = 3
 """Pixels drawn beyond the frame, so that the reducing filter meets no edge."""
+_CORNER = -MARGIN - 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +27,33 @@ class Layer:
     """In the first frame. The background has none."""
 
 
-def draw(layers: Sequence[Layer], width: int, height: int, *, second: bool) -> np.ndarray:
+def draw(
+    layers: Sequence[Layer], width: int, height: int, camera: Camera, *, second: bool
+) -> np.ndarray:
     """One (H, W, 3) uint8 frame, back to front, without aliasing."""
     size = np.array([width + 2 * MARGIN, height + 2 * MARGIN]) * _SUPERSAMPLING
-    to_frame = translation(-MARGIN - 0.5, -MARGIN - 0.5) @ similarity(1 / _SUPERSAMPLING)
-    canvas = Image.new("RGB", size.tolist())
-    for layer in layers:
-        _paint(canvas, layer, np.linalg.inv(layer.motion) @ to_frame if second else to_frame)
+    canvas, *others = (_canvas(layers, size, second + moment) for moment in camera.shutter)
+    for count, other in enumerate(others, 2):
+        canvas = Image.blend(canvas, other, 1 / count)
+    if camera.bend and not second:
+        columns, rows = ((np.arange(side) + 0.5) / _SUPERSAMPLING + _CORNER for side in size)
+        bent, _ = warp(np.asarray(canvas), camera.bend.at(columns, rows) * _SUPERSAMPLING)
+        canvas = Image.fromarray(np.rint(bent).astype(np.uint8))
     inset = MARGIN * _SUPERSAMPLING
     box = (inset, inset, canvas.width - inset, canvas.height - inset)
-    return np.array(canvas.resize((width, height), Image.Resampling.BICUBIC, box))
+    frame = canvas.resize((width, height), Image.Resampling.BICUBIC, box)
+    return np.array(frame.convert("L").convert("RGB") if camera.grey else frame)
 
 
-def true_motion(layers: Sequence[Layer], width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
+def true_motion(
+    layers: Sequence[Layer], width: int, height: int, camera: Camera
+) -> tuple[np.ndarray, np.ndarray]:
     """The flow of the layer at each pixel's centre, and whether the second frame hides it."""
     y, x = np.indices((height, width), np.float32)
+    bending = np.zeros((height, width, 2), np.float32)
+    if camera.bend:
+        bending = camera.bend.at(x[0], y[:, 0])
+        x, y = x + bending[..., 0], y + bending[..., 1]
     owner = np.zeros((height, width), np.intp)
     for index, layer in enumerate(layers):
         if layer.outline:
@@ -52,7 +67,17 @@ def true_motion(layers: Sequence[Layer], width: int, height: int) -> tuple[np.nd
         if layer.outline:
             covered = layer.outline.depth(*moved(np.linalg.inv(layer.motion), x, y)) > 0
             occluded |= covered & (owner < index)
-    return np.stack([u, v], axis=-1), occluded
+    return np.stack([u, v], axis=-1) + bending, occluded
+
+
+def _canvas(layers: Sequence[Layer], size: np.ndarray, time: float) -> Image.Image:
+    """The supersampled layers at a time that is 0 in the first frame and 1 in the second."""
+    to_frame = translation(_CORNER, _CORNER) @ similarity(1 / _SUPERSAMPLING)
+    canvas = Image.new("RGB", size.tolist())
+    for layer in layers:
+        motion = time * layer.motion + (1 - time) * np.eye(3)
+        _paint(canvas, layer, np.linalg.inv(motion) @ to_frame)
+    return canvas
 
 
 def _paint(canvas: Image.Image, layer: Layer, to_first: np.ndarray) -> None:

@@ -16,10 +16,12 @@ from flowkit.datasets.synthetic.geometry import (
 from flowkit.datasets.synthetic.layers import MARGIN, Layer, draw, true_motion
 from flowkit.datasets.synthetic.lighting import Lighting
 from flowkit.datasets.synthetic.textures import PHOTOS, photo_texture, procedural_texture
+from flowkit.datasets.synthetic.variety import Camera, varied_shapes, weathered
 from flowkit.errors import InputError
 from flowkit.limits import MIN_SIDE, check_size
 
 Seed = int | Sequence[int]
+_PLAIN = Camera()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,9 @@ class SceneSettings:
     procedural: float = 0.25
     """The share of layers that get a pattern instead of a photo."""
     photos: tuple[str, ...] = tuple(PHOTOS)
+    varied: bool = False
+    """Make flow scenes more like footage. Each draws its own motion, objects, shadows and
+    exposure, up to the values above, and may have thin parts, haze, bending, blur and noise."""
 
     def __post_init__(self) -> None:
         check_size(self.width, self.height)
@@ -74,6 +79,8 @@ class Scene:
 def flow_scene(seed: Seed, settings: SceneSettings) -> Scene:
     """Cut-outs over a background, each with its own affine motion."""
     rng, light_rng = np.random.default_rng(seed).spawn(2)
+    if settings.varied:
+        return _varied_scene(rng, light_rng, settings)
     layers = []
     for outline in _outlines(rng, settings):
         box = outline.box if outline else _frame(settings)
@@ -102,6 +109,28 @@ def affine_scene(seed: Seed, settings: SceneSettings) -> Scene:
     motion = random_motion(rng, _frame(settings), settings.motion)
     layers = [_layer(rng, settings, outline, motion) for outline in _outlines(rng, settings)]
     return replace(_rendered(layers, light_rng, settings), affine=motion[:2])
+
+
+def _varied_scene(
+    rng: np.random.Generator, light_rng: np.random.Generator, settings: SceneSettings
+) -> Scene:
+    width, height = settings.width, settings.height
+    reach = settings.motion * 2 ** (-4 * rng.random() ** 2)
+    shapes = varied_shapes(rng, width, height, settings.objects, reach)
+    layers = [_layer(rng, settings, outline, motion) for outline, motion in shapes]
+    layers = [replace(layer, texture=weathered(rng, layer.texture)) for layer in layers]
+    lit = replace(
+        settings,
+        shadows=int(light_rng.random() ** 3 * (settings.shadows + 1)),
+        exposure=light_rng.random() ** 2 * settings.exposure,
+    )
+    camera = Camera.random(rng, width, height, reach)
+    scene = _rendered(layers, light_rng, lit, camera)
+    noise = rng.normal(0, camera.noise, (2, height, width, 1))
+    first, second = (
+        np.rint(np.stack([scene.first, scene.second]) + noise).clip(0, 255).astype(np.uint8)
+    )
+    return replace(scene, first=first, second=second)
 
 
 def _frame(settings: SceneSettings, margin: float = 0) -> np.ndarray:
@@ -148,10 +177,12 @@ def _layer(
     return Layer(texture, translation(*(2 - texels.min(axis=1))) @ placement, motion, outline)
 
 
-def _rendered(layers: list[Layer], rng: np.random.Generator, settings: SceneSettings) -> Scene:
+def _rendered(
+    layers: list[Layer], rng: np.random.Generator, settings: SceneSettings, camera: Camera = _PLAIN
+) -> Scene:
     width, height = settings.width, settings.height
-    first, second = (draw(layers, width, height, second=later) for later in (False, True))
-    flow, occluded = true_motion(layers, width, height)
+    first, second = (draw(layers, width, height, camera, second=later) for later in (False, True))
+    flow, occluded = true_motion(layers, width, height, camera)
     if not (settings.shadows or settings.exposure):
         return Scene(first, second, flow, occluded, np.zeros(first.shape, np.float32))
     lighting = Lighting.random(rng, width, height, settings.shadows, settings.exposure)
