@@ -1,5 +1,6 @@
 """The `flowkit` command: registration, and errors turned into exit codes."""
 
+import errno
 import io
 import os
 import pkgutil
@@ -25,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _application()(args=arguments, prog_name="flowkit")
+        arguments = sys.argv[1:] if arguments is None else arguments
+        _application(*arguments[:1])(args=arguments, prog_name="flowkit")
     except SystemExit as stop:
         # Typer exits with 1 on a closed pipe or an abort, and 1 is kept for a failed gate.
         code = stop.code or DONE
@@ -36,7 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _stop(WORSE, f"gate failed: {failure}")
     except InputError as error:
         return _stop(BAD_INPUT, f"error: {error}")
-    except (FlowkitError, OSError) as error:
+    except OSError as error:
+        # Even asking whether a path is a folder can fail for the path's own sake.
+        if error.filename and error.errno in (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG):
+            return _stop(BAD_INPUT, f"error: {error.filename}: {error.strerror}")
+        return _stop(BROKEN, f"failed: {error}")
+    except FlowkitError as error:
         return _stop(BROKEN, f"failed: {error}")
     except MemoryError:
         return _stop(BROKEN, "failed: out of memory")
@@ -49,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return _stop(DONE)
 
 
-def _application() -> typer.Typer:
+def _application(asked: str = "") -> typer.Typer:
     # Rich help would force colours under GitHub Actions and read brackets in paths as markup.
     app = typer.Typer(
         add_completion=False,
@@ -59,9 +66,12 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{module.name}").command
-        app.command(module.name.replace("_", "-"))(command)
+    found = {
+        one.name.replace("_", "-"): one.name for one in pkgutil.iter_modules(commands.__path__)
+    }
+    # A command starts sooner without the imports of the others.
+    for name in [asked] if asked in found else found:
+        app.command(name)(import_module(f"{commands.__name__}.{found[name]}").command)
     return app
 
 

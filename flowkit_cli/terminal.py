@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from flowkit.text import printable
 
+_SECONDS_BEFORE_BAR = 0.25
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -36,7 +37,7 @@ class Progress:
 
     Inside `with Progress("Solving") as progress`, call `progress(done, total)`, or hand
     `progress` to the library as its callback. With the default total, `done` is a fraction; with
-    None, the total is unknown. Nothing shows before the first call.
+    None, the total is unknown. Nothing shows before the first call, or for very short work.
     """
 
     def __init__(self, label: str) -> None:
@@ -57,6 +58,8 @@ class Progress:
         now = time.monotonic()
         if self._start is None or done < self._start[1]:
             self._start = now, done
+        if not self._bar and (done == total or now - self._last_line < _SECONDS_BEFORE_BAR):
+            return
         if sys.stderr.isatty():
             self._bar = self._bar or _started_bar()
             status = self._status(done, total, now - self._start[0], done - self._start[1])

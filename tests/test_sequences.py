@@ -62,6 +62,18 @@ def test_old_frames_are_let_go(sequence):
     assert sequence().run(Watching) == (4, 0)
 
 
+def test_a_frame_is_one_array_in_both_its_pairs(sequence):
+    seen = []
+
+    class Watching(PhaseCorrelation):
+        def estimate(self, first, second):
+            seen.extend((first, second))
+            return super().estimate(first, second)
+
+    sequence().run(Watching)
+    assert [one is other for one, other in zip(seen[1::2], seen[2::2], strict=False)] == [True] * 3
+
+
 def test_resume_does_only_what_is_left(sequence, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         sequence().run(Interrupted)

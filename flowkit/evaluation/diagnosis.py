@@ -16,9 +16,9 @@ _CLEARLY_BETTER = 0.8
 
 def diagnose(prediction: np.ndarray, truth: np.ndarray) -> str | None:
     """Name the mistake whose repair removes most of a large error, if there is one."""
-    rows, columns = np.nonzero(known(truth))
-    chosen = np.linspace(0, rows.size - 1, min(rows.size, _SAMPLES)).astype(int)
-    rows, columns = rows[chosen], columns[chosen]
+    valid = np.flatnonzero(known(truth))
+    chosen = valid[np.linspace(0, valid.size - 1, min(valid.size, _SAMPLES)).astype(int)]
+    rows, columns = np.divmod(chosen, truth.shape[1])
     true, found, mirrored = (
         np.nan_to_num(np.atleast_3d(field)[rows, columns]).astype(np.float64)
         for field in (truth, prediction, prediction[::-1])
@@ -64,5 +64,10 @@ def _repairs(
 
 def _factor(found: np.ndarray, true: np.ndarray) -> float:
     """The usual ratio of two sizes, judged where the motion is larger."""
-    usable = (true >= np.median(true)) & (true > 0) & (found > 0)
-    return float(np.median(true[usable] / found[usable])) if usable.any() else 1.0
+    usable = (true >= _middle(true)) & (true > 0) & (found > 0)
+    return _middle(true[usable] / found[usable]) if usable.any() else 1.0
+
+
+def _middle(values: np.ndarray) -> float:
+    """`np.median` imports masked arrays, which takes longer than the whole diagnosis."""
+    return float(np.sort(values)[values.size // 2])

@@ -47,14 +47,15 @@ class PixelErrors:
                 f"{np.count_nonzero(self.valid):,} pixels with truth"
             )
         found, true = self._components(prediction), self._components(truth)
-        error = np.sqrt(((found - true) ** 2).sum(axis=0))
-        self.speed = np.sqrt((true**2).sum(axis=0))
+        difference = found - true
+        error = np.sqrt(_dot(difference, difference))
+        self.speed = np.sqrt(_dot(true, true))
         """The true length at each valid pixel, in row order."""
         self._values = {"epe": error, "er": (error > 3) & (error > 0.05 * self.speed)}
         if truth.ndim == 3:
             # Unlike the arccosine, this is exact for small angles.
             cross = np.sqrt(error**2 + (found[0] * true[1] - found[1] * true[0]) ** 2)
-            self._values["ae"] = np.degrees(np.arctan2(cross, (found * true).sum(axis=0) + 1))
+            self._values["ae"] = np.degrees(np.arctan2(cross, _dot(found, true) + 1))
         self._values |= {f"bad_{limit}": error > limit for limit in _BAD_THRESHOLDS}
 
     def tally(self, where: np.ndarray | None = None) -> Tally:
@@ -66,14 +67,16 @@ class PixelErrors:
         sums = {
             metric: 100.0 * np.count_nonzero(values & where)
             if values.dtype == bool
-            else values[where].sum()
+            else values.sum(where=where)
             for metric, values in self._values.items()
         }
         return Tally(int(np.count_nonzero(where)), {name: float(sums[name]) for name in sums})
 
     def _components(self, field: np.ndarray) -> np.ndarray:
-        planes = np.moveaxis(np.atleast_3d(field), 2, 0)
-        return np.array([plane[self.valid] for plane in planes], np.float64)
+        vectors = field.reshape(self.valid.size, -1)
+        if not self.valid.all():
+            vectors = vectors.compress(self.valid.ravel(), axis=0)
+        return np.ascontiguousarray(vectors.T, np.float64)
 
 
 def measure(prediction: np.ndarray, truth: np.ndarray, where: np.ndarray | None = None) -> Tally:
@@ -121,3 +124,7 @@ def check_comparable(prediction: np.ndarray, truth: np.ndarray) -> None:
             f"the prediction is {size_of(prediction)} and the truth {size_of(truth)}; if you "
             "resize the prediction, scale its vectors too"
         )
+
+
+def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.einsum("cn,cn->n", one, other)

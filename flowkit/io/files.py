@@ -10,6 +10,8 @@ from typing import BinaryIO
 from flowkit.errors import InputError, RunError, naming
 from flowkit.types import PathLike
 
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
 
 @contextmanager
 def opened(path: PathLike) -> Iterator[BinaryIO]:
@@ -38,7 +40,7 @@ def decoding(kind: str) -> Iterator[None]:
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden temporary path that replaces `path` once the block has succeeded."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     temporary = target.with_name(f".flowkit-{os.urandom(6).hex()}.part")
     try:
         _check_replaceable(path)
@@ -48,7 +50,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             os.fsync(stream.fileno())
         temporary.replace(target)
     except OSError as error:
-        kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO) else InputError
+        kind = RunError if error.errno in _DISK_FAULTS else InputError
         raise kind(f"{path}: cannot be written: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
@@ -73,7 +75,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         taken.add(identity)
         try:
             _check_replaceable(path)
-            folder = next(parent for parent in path.resolve().parents if parent.exists())
+            folder = next(up for up in Path(os.path.realpath(path)).parents if up.exists())
         except OSError as error:
             raise InputError(f"{path}: cannot be written: {error.strerror}") from error
         if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):

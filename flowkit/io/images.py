@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from flowkit.errors import InputError
 from flowkit.io import png
@@ -61,6 +60,8 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
 
 
 def _read_with_pillow(stream: BinaryIO) -> np.ndarray:
+    from PIL import Image, UnidentifiedImageError
+
     try:
         picture = Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:

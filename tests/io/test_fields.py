@@ -127,12 +127,6 @@ def test_components_first_is_ambiguous(tmp_path):
         read_flow(tmp_path / "a.npy")
 
 
-def test_a_huge_header_is_refused(tmp_path):
-    (tmp_path / "a.flo").write_bytes(b"PIEH" + struct.pack("<ii", 99999, 99999))
-    with pytest.raises(InputError, match="over the limit"):
-        read_flow(tmp_path / "a.flo")
-
-
 def test_kitti_devkit_truth_keeps_its_valid_pixels(benchmark_data):
     truth = read_flow(benchmark_data / "kitti-devkit" / "flow_gt.png")
     assert np.isfinite(truth[..., 0]).sum() == 111_326

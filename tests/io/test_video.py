@@ -19,7 +19,7 @@ def test_a_folder_is_in_natural_order_without_strays(tmp_path):
     save_frames(tmp_path, 3)
     save(tmp_path / "f11.PNG", texture())
     save(tmp_path / "sub" / "f1.png", texture())
-    for stray in ("._f9.png", ".DS_Store", "notes.txt"):
+    for stray in ("._f9.png", ".DS_Store", "notes.txt", "f8_preview.png"):
         (tmp_path / stray).write_text("x")
     assert [frame.name for frame in Frames(tmp_path)] == ["f8", "f9", "f10", "f11"]
 
