@@ -48,10 +48,10 @@ from flowkit.results import (
     write_result,
 )
 from flowkit.sequences import SequenceRun, Shard
-from flowkit.text import counted
+from flowkit.text import counted, some_of
 from flowkit.types import Estimate, Estimator
 from flowkit_cli.options import choice, refuse_given
-from flowkit_cli.terminal import Progress, print_json, print_lines
+from flowkit_cli.terminal import Progress, print_json, print_lines, say
 
 SCHEMA = "flowkit.estimate/1"
 _RESULT_NAMES = {"flow": "flow", "stereo": "disparity", "affine": "affine"}
@@ -60,9 +60,7 @@ First = Annotated[
     Path,
     typer.Argument(metavar="IMG1|FOLDER|VIDEO", help="The first (or left) image, or a sequence."),
 ]
-Second = Annotated[
-    Path | None, typer.Argument(metavar="[IMG2]", help="The second (or right) image.")
-]
+Second = Annotated[Path | None, typer.Argument(metavar="IMG2", help="The second (or right) image.")]
 Output = Annotated[
     Path | None,
     typer.Option(
@@ -244,6 +242,9 @@ def _run_sequence(method: Method, request: Request) -> tuple[dict[str, Any], lis
     sequence = SequenceRun(
         frames, folder, method.settings, method.mode, _suffix(method, request), request.both
     )
+    if frames.strays:
+        strays = some_of([path.name for path in frames.strays])
+        say(f"Note: left out what is not numbered like {frames.files[0].name}: {strays}.")
     start = time.perf_counter()
     with Progress("Pairs") as progress:
         computed, kept = sequence.run(

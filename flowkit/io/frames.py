@@ -41,9 +41,13 @@ class Frames:
         self.is_video = not self.source.is_dir()
         self.pair_count: int | None
         """Exact for a folder; from the header, if any, for a video."""
+        self.strays: list[Path] = []
+        """Images in the folder that are not part of its numbered series."""
         if not self.is_video:
             images = list_files(self.source, IMAGE_SUFFIXES)
-            self.files = [path for path in images if not path.name.endswith(PREVIEW_ENDING)]
+            images = [path for path in images if not path.name.endswith(PREVIEW_ENDING)]
+            self.files = _one_series(self.source, images)
+            self.strays = sorted(set(images) - set(self.files))
             self._names = by_name(self.source, self.files)
             self._check_enough(len(self.files))
             self.pair_count = len(self.files) - 1
@@ -102,3 +106,19 @@ class Frames:
     def _check_enough(self, count: int) -> None:
         if count < 2:
             raise InputError(f"{self.source}: it has {counted(count, 'frame')}, and a pair needs 2")
+
+
+def _one_series(folder: Path, images: list[Path]) -> list[Path]:
+    """Images whose names agree up to their first digit; all of them, if no such series leads."""
+    groups: dict[str, list[Path]] = {}
+    for path in images:
+        prefix = re.split(r"\d", path.stem.casefold())[0].rstrip(" _-.(")
+        groups.setdefault(prefix, []).append(path)
+    series = [group for group in groups.values() if len(group) > 1]
+    if len(series) > 1:
+        starts = some_of([group[0].name for group in series])
+        raise InputError(
+            f"{folder}: it holds {len(series)} series of frames, starting at {starts}; give each "
+            "its own folder"
+        )
+    return series[0] if series and 2 * len(series[0]) >= len(images) else images

@@ -33,10 +33,10 @@ _LISTED_HINTS = 5
 
 def command(
     prediction: Annotated[
-        Path | None, typer.Argument(metavar="[PREDICTION]", help="A result, or a folder of them.")
+        Path | None, typer.Argument(metavar="PREDICTION", help="A result, or a folder of them.")
     ] = None,
     truth: Annotated[
-        Path | None, typer.Argument(metavar="[TRUTH]", help="Its truth: a file, or a folder.")
+        Path | None, typer.Argument(metavar="TRUTH", help="Its truth: a file, or a folder.")
     ] = None,
     images: Images = None,
     frames: Frames = None,

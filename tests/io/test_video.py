@@ -24,6 +24,28 @@ def test_a_folder_is_in_natural_order_without_strays(tmp_path):
     assert [frame.name for frame in Frames(tmp_path)] == ["f8", "f9", "f10", "f11"]
 
 
+@pytest.mark.parametrize(
+    ("frames", "strays"),
+    [
+        (["frame10", "frame11"], ["flow10", "thumbnail"]),
+        (["shot", "Shot (2)", "shot (10)"], []),
+        (["1_b7", "2_a"], ["logo"]),
+        (["a", "b", "c"], []),
+    ],
+)
+def test_images_outside_the_numbered_series_are_not_frames(tmp_path, frames, strays):
+    for name in frames + strays:
+        (tmp_path / f"{name}.png").touch()
+    assert [frame.name for frame in Frames(tmp_path)] == frames
+
+
+def test_two_series_are_not_joined(tmp_path):
+    for name in ("left1", "left2", "right1", "right2"):
+        (tmp_path / f"{name}.png").touch()
+    with pytest.raises(InputError, match=r"2 series of frames, starting at left1\.png, right1"):
+        Frames(tmp_path)
+
+
 def test_frames_that_share_a_name_are_refused(tmp_path):
     save(save_frames(tmp_path) / "f9.jpg", texture())
     with pytest.raises(InputError, match="share a name"):
