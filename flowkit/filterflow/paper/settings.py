@@ -18,6 +18,7 @@ _OTHER_BYTES_PER_PIXEL = 250
 _WHOLE_RANGES = {
     "window": (3, 255),
     "epochs": (1, 100_000),
+    "recentre": (0, 100_000),
     "levels": (0, 16),
     "median": (1, 15),
     "seed": (0, 2**63 - 1),
@@ -35,28 +36,30 @@ class PaperSettings:
     """The side of each filter in pixels, an odd number; in stereo, the length of its one row."""
     epochs: int = 40
     """Visits to every pixel at each level of the pyramid."""
+    recentre: int = 10
+    """Epochs after which the windows move to the flow found so far; 0 leaves them in place."""
     levels: int = 0
     """The most levels in the pyramid; 0 chooses from the image's size."""
     data: Data = "features"
     """What filters must reproduce: contrast-normalised gradients and colours, or grey values."""
     robust: bool = True
-    """Lower the weights of mismatched pixels and of motion boundaries after each epoch."""
+    """Give less weight to mismatched pixels, and to smoothness across image and motion edges."""
     step: Step = "pairwise"
     """Move weight between two taps by line search, or toward one by 2 / (kappa + epoch + 2)."""
     kappa: float = 7000.0
     """The paper's κ, which shortens scheduled steps."""
-    group_norm: float = 0.01
+    group_norm: float = 0.02
     """The paper's λ₁: the weight of the group norm over the filter matrix's columns."""
     variance: float = 0.02
     """The weight of each filter's linearised spatial variance."""
-    coupling: float = 1.0
+    coupling: float = 0.4
     """The paper's λ₂: the starting weight that ties a filter's centroid to its affine motion."""
-    smoothness: float = 1.0
+    smoothness: float = 1.5
     """The paper's λ₃: the weight that ties each pixel's motion to that of the others."""
     ascent: float = 0.1
     """The rate of dual ascent, from 0 to 1; the paper's alpha."""
-    median: int = 5
-    """The side of the median filter that ends each level, an odd number; 1 turns it off."""
+    median: int = 7
+    """The side of the median filter on the flow, an odd number; 1 turns it off."""
     seed: int = 0
     """Seeds the order in which pixels are visited."""
 
@@ -100,6 +103,7 @@ class PaperSettings:
 PRINTED = PaperSettings(
     window=21,
     epochs=100,
+    recentre=0,
     data="grey",
     robust=False,
     step="scheduled",
@@ -109,5 +113,6 @@ PRINTED = PaperSettings(
     coupling=1.0,
     smoothness=0.005,
     ascent=1.0,
+    median=5,
 )
 """The model as printed. The paper gives no κ, so this is the one in its authors' code."""
