@@ -1,0 +1,50 @@
+"""The examples in the pages on scoring, formats, sequences and pictures."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flowkit import write_flow
+from tests.helpers import ROOT, constant
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", ["evaluation", "formats", "pictures", "sequences"])
+def test_the_examples_run(cli, page):
+    Path("data").symlink_to(ROOT / "data")
+    lines = "".join(blocks(page, "sh")).splitlines()
+    assert lines
+    for line in lines:
+        if line.startswith("S="):
+            folder = line[2:]
+            continue
+        outcome = cli(*shlex.split(line.replace("$S", folder) if "$S" in line else line)[1:])
+        assert outcome.code == 0, f"{line}\n{outcome.err}"
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+def test_the_gate_script(cli, monkeypatch):
+    def gate(error):
+        write_flow("my results/a.flo", constant(error, 0))
+        command = ["sh", "gate.sh", "my results", "truth", "baseline.json"]
+        return subprocess.run(command, capture_output=True, timeout=120).returncode
+
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    Path("gate.sh").write_text(*blocks("ci", "bash"))
+    write_flow("truth/a.flo", constant(0, 0))
+    write_flow("earlier/a.flo", constant(1, 0))
+    cli("evaluate", "earlier", "truth", "-o", "baseline.json")
+    assert [gate(error) for error in (1.01, 1.03, float("nan"))] == [0, 1, 2]
+    assert "Gate failed" in Path("flow.html").read_text("utf-8")
