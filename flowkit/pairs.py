@@ -1,5 +1,8 @@
 """Checking two image arrays and bringing them to one form, however they were stored."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from flowkit.errors import InputError, naming
@@ -35,17 +38,24 @@ def full_scale(image: np.ndarray) -> float:
     return float(np.iinfo(image.dtype).max) if image.dtype.kind in "ui" else 1.0
 
 
-def stretched_planes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _in_turn(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+    return first(), second()
+
+
+def stretched_planes(
+    first: np.ndarray, second: np.ndarray, both: Callable[..., tuple[Any, Any]] = _in_turn
+) -> tuple[np.ndarray, np.ndarray]:
     """Turn a checked pair into (C, H, W) float32 planes that together span [0, 1].
 
     C is 3 only when both images are in colour. The result does not depend on the data type, or
-    on which part of its range the pictures use.
+    on which part of its range the pictures use. `both` runs two jobs, perhaps side by side.
     """
-    ranges = _shared_ranges(first, second)
-    planes = [_stretched(image, *span) for image, span in zip((first, second), ranges, strict=True)]
-    if len(planes[0]) != len(planes[1]):
-        planes = [luma(image)[None] for image in planes]
-    return planes[0], planes[1]
+    own = both(lambda: _used_range(first), lambda: _used_range(second))
+    ranges = _shared_ranges(first, second, np.array(own))
+    one, other = both(lambda: _stretched(first, *ranges[0]), lambda: _stretched(second, *ranges[1]))
+    if len(one) != len(other):
+        return luma(one)[None], luma(other)[None]
+    return one, other
 
 
 def luma(planes: np.ndarray) -> np.ndarray:
@@ -90,9 +100,8 @@ def _used_range(image: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _shared_ranges(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _shared_ranges(first: np.ndarray, second: np.ndarray, own: np.ndarray) -> np.ndarray:
     """For each image, the two stored values that become 0 and 1."""
-    own = np.array([_used_range(first), _used_range(second)])
     scales = np.array([[full_scale(first)], [full_scale(second)]])
     nominal = own / scales
     low, high = nominal.min(), nominal.max()

@@ -2,29 +2,45 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from flowkit.errors import InputError
+from flowkit.filterflow import modes
 from flowkit.filterflow.filters import bilinear_filters
-from flowkit.filterflow.flow import refine_flow, solve_flow
+from flowkit.filterflow.guesses import checked_guess
 from flowkit.filterflow.jit import Workers, available_cores
 from flowkit.filterflow.paper.settings import PaperSettings
-from flowkit.filterflow.settings import FLOW_EFFORTS, Mode, Preset, Settings
-from flowkit.pairs import checked_pair, size_of, stretched_planes
+from flowkit.filterflow.refinement import refine_flow
+from flowkit.filterflow.settings import Mode, Preset, Settings
+from flowkit.pairs import checked_pair, stretched_planes
 from flowkit.types import Estimate
 
 
 @dataclass(frozen=True, eq=False)
 class FilterEstimate(Estimate):
-    filters: Callable[[], Any] = field(kw_only=True, repr=False)
-    """Call it for the sparse matrix M, with `M @ second.reshape(H * W, -1)` close to `first`."""
+    second_shape: tuple[int, ...] = field(kw_only=True, repr=False)
+    dense_filters: Callable[[], Any] | None = field(default=None, repr=False)
+
+    def filters(self) -> Any:
+        """The SciPy sparse matrix M, such that `M @ second.ravel()` is close to `first.ravel()`.
+
+        Row i is pixel i's filter: it is non-negative and sums to one.
+        """
+        if self.dense_filters:
+            return self.dense_filters()
+        return bilinear_filters(self.flow, self.second_shape)
 
 
 class FilterFlow:
+    """Optical flow, stereo or affine alignment, with no training.
+
+    `threads` defaults to every core. The disparity limits are for stereo, and `paper` holds the
+    options of that preset. `on_progress` is called with the fraction done.
+    """
+
     def __init__(
         self,
         mode: Mode = "flow",
@@ -43,30 +59,44 @@ class FilterFlow:
         self._on_progress = on_progress
 
     def describe(self) -> dict[str, Any]:
+        """The settings, as plain JSON values."""
         return self.settings.describe()
 
     def estimate(
         self, first: np.ndarray, second: np.ndarray, init: np.ndarray | None = None
     ) -> FilterEstimate:
-        planes = stretched_planes(*checked_pair(first, second))
+        """The motion from `first` to `second`: grey, RGB or RGBA arrays, which are not changed.
+
+        `init` is a guess: flow, disparity or a 2×3 matrix, with NaN where there is none.
+        """
+        mode = self.settings.mode
+        first, second = checked_pair(first, second, same_size=mode != "affine")
+        guess = None if init is None else checked_guess(init, first)
+        if self.settings.paper:
+            self.settings.paper.check_memory(first.shape[0], first.shape[1], mode)
+        progress = self._on_progress or (lambda _: None)
         with Workers(self.threads) as workers:
-            solution = solve_flow(
-                *planes, None, FLOW_EFFORTS[self.settings.preset], workers, lambda _: None
-            )
-        flow = np.stack(solution.flow, axis=2)
+            planes = stretched_planes(first, second, workers.both)
+            found = modes.SOLVERS[mode](modes.Job(*planes, guess, self.settings, workers, progress))
+        progress(1.0)
         return FilterEstimate(
-            flow,
-            occluded=solution.occluded,
-            filters=partial(bilinear_filters, flow, second.shape[:2]),
+            np.stack(tuple(found.flow), axis=2),
+            -found.flow[0] if mode == "stereo" else None,
+            found.affine,
+            found.occluded,
+            found.report,
+            found.dense_filters,
+            second_shape=second.shape[:2],
         )
 
-    def refine(self, first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> Estimate:
-        planes = stretched_planes(*checked_pair(first, second))
+    def refine(self, first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> FilterEstimate:
+        """Run only the sub-pixel stage, on dense flow from another method."""
+        first, second = checked_pair(first, second)
+        start = checked_guess(flow, first)
+        if not np.isfinite(start).all():
+            raise InputError("the flow to refine has unknown values")
         with Workers(self.threads) as workers:
-            flow, occluded = refine_flow(
-                *planes,
-                np.ascontiguousarray(np.moveaxis(flow, 2, 0), np.float32),
-                FLOW_EFFORTS["default"],
-                workers,
-            )
-        return Estimate(np.stack(flow, axis=2), occluded=occluded)
+            planes = stretched_planes(first, second, workers.both)
+            refined, occluded = refine_flow(*planes, start, workers)
+        flow = np.stack(tuple(refined), axis=2)
+        return FilterEstimate(flow, occluded=occluded, second_shape=second.shape[:2])

@@ -13,7 +13,7 @@ from flowkit.filterflow.matches import Matches, reliable_matches
 from flowkit.filterflow.occlusion import occluded
 from flowkit.filterflow.planes import doubled_flow, doubled_slopes, halved, pyramid
 from flowkit.filterflow.segments import segment
-from flowkit.filterflow.settings import FlowEffort
+from flowkit.filterflow.settings import Effort
 from flowkit.filterflow.sliding import Slider
 from flowkit.filterflow.tone import matched_tone
 
@@ -35,7 +35,7 @@ def solve_flow(
     first: np.ndarray,
     second: np.ndarray,
     guess: np.ndarray | None,
-    effort: FlowEffort,
+    effort: Effort,
     workers: Workers,
     progress: Callable[[float], None],
 ) -> FlowSolution:
@@ -64,7 +64,7 @@ def solve_flow(
                 doubled_flow(field.flow, shape, workers),
                 doubled_slopes(field.slopes, shape, workers),
             )
-        slider = Slider(firsts[level], seconds[level], tone, workers)
+        slider = Slider(firsts[level], seconds[level], workers, tone)
         field = slider.slide(field, effort.fine_slides if level == finest else effort.slides)
     mismatches = slider.mismatch(field.flow)
     if effort.median_radius:
@@ -75,23 +75,6 @@ def solve_flow(
         flow = doubled_flow(flow, (height, width), workers)
         hidden = hidden.repeat(2, axis=1).repeat(2, axis=0)[:height, :width]
     return FlowSolution(flow, hidden, np.count_nonzero(matches.weights) / matches.weights.size)
-
-
-def refine_flow(
-    first: np.ndarray, second: np.ndarray, flow: np.ndarray, effort: FlowEffort, workers: Workers
-) -> tuple[np.ndarray, np.ndarray]:
-    """Slide another method's flow; return it with its occlusion mask."""
-    sources = np.mgrid[: flow.shape[2] : 8, : flow.shape[1] : 8].reshape(2, -1).T
-    targets = sources + flow[:, sources[:, 1], sources[:, 0]].T
-    inside = ((targets >= 0) & (targets < flow.shape[:0:-1])).all(axis=1)
-    slider = Slider(
-        first, second, matched_tone(first, second, sources[inside], targets[inside]), workers
-    )
-    slopes = np.zeros((4, *flow.shape[1:]), np.float32)
-    field = slider.slide(Field(flow, slopes), effort.fine_slides)
-    mismatches = slider.mismatch(field.flow)
-    field = slider.sharpen(field, mismatches, effort.median_radius)
-    return field.flow, occluded(field.flow, mismatches, workers)
 
 
 def matching_level(shape: tuple[int, ...], skipped: int) -> int:

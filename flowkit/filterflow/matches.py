@@ -36,7 +36,7 @@ class Matches(NamedTuple):
 
 
 def reliable_matches(level: TwoWays, workers: Workers) -> Matches:
-    """Keep taps that survive the round trip, stand out from their surroundings, and have company."""
+    """Keep taps that survive the round trip, stand out from nearby ones, and have company."""
     shape = level.forward.costs.shape
     flow, quality = np.empty((2, *shape), np.float32), np.empty(shape, np.float32)
     workers.run(_settle, shape[0], *level, flow, quality)

@@ -14,8 +14,8 @@ PRESETS: tuple[Preset, ...] = get_args(Preset)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlowEffort:
-    """How much work each stage of flow mode does."""
+class Effort:
+    """How much work each stage of flow and stereo mode does."""
 
     skipped_levels: int = 0
     """Solve at a size halved this many times, and interpolate."""
@@ -32,8 +32,8 @@ class FlowEffort:
 
 
 FLOW_EFFORTS = {
-    "default": FlowEffort(),
-    "fast": FlowEffort(
+    "default": Effort(),
+    "fast": Effort(
         skipped_levels=1,
         sweeps=2,
         segment_rounds=1,
@@ -42,6 +42,12 @@ FLOW_EFFORTS = {
         slides=1,
         fine_slides=2,
         median_radius=0,
+    ),
+}
+STEREO_EFFORTS = {
+    "default": Effort(segment_size=7, segment_rounds=2, fit_rounds=2, fine_slides=1),
+    "fast": Effort(
+        segment_size=10, segment_rounds=1, support=16, fit_rounds=1, fine_slides=0, median_radius=0
     ),
 }
 

@@ -10,7 +10,7 @@ from flowkit.filterflow.occlusion import mismatch, occluded
 from flowkit.filterflow.planes import blurred
 from flowkit.filterflow.relaxation import link_strengths, relax
 from flowkit.filterflow.sampling import Sampler
-from flowkit.filterflow.tone import Tone
+from flowkit.filterflow.tone import UNCHANGED, Tone
 
 _BLUR = 0.5
 _SMOOTHNESS = 1.0
@@ -22,7 +22,9 @@ _MEDIAN_STEP = 2
 class Slider:
     """One level's two images, prepared for the steps that compare them pixel by pixel."""
 
-    def __init__(self, first: np.ndarray, second: np.ndarray, tone: Tone, workers: Workers) -> None:
+    def __init__(
+        self, first: np.ndarray, second: np.ndarray, workers: Workers, tone: Tone = UNCHANGED
+    ) -> None:
         self._sharp, self._workers = first, workers
         self._first = blurred(first, _BLUR, workers)
         self._warped = blurred(second, _BLUR, workers)
@@ -42,6 +44,9 @@ class Slider:
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         return mismatch(self._first, self._second.warp(flow, self._warped), self._workers)
+
+    def occluded(self, flow: np.ndarray) -> np.ndarray:
+        return occluded(flow, self.mismatch(flow), self._workers)
 
     def sharpen(self, field: Field, mismatches: np.ndarray, radius: int) -> Field:
         """Move motion boundaries to the image's edges, ignoring pixels that fit badly."""

@@ -1,0 +1,1 @@
+"""Stereo mode: disparity along the rows of a rectified pair."""
