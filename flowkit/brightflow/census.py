@@ -5,7 +5,7 @@ Images are flattened, which makes a neighbour a plain shift. Shifts wrap around 
 rim, which the loss ignores.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ _RADIUS = 3
 _SOFT_SIGN = 0.81
 _SOFT_COUNT = 0.1
 _CACHED_PIXELS = 1 << 16
+
+compiled = cache(torch.compile)
 
 
 class Census:
@@ -34,7 +36,7 @@ class Census:
             inner = mask[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]
             weight = F.pad(inner / (inner.sum((1, 2, 3), keepdim=True) + 1e-5), [_RADIUS] * 4)
             if self.fused:
-                loss, gradient = torch.compile(whole_patches)(self.reference, warped, weight)
+                loss, gradient = compiled(_whole_patches)(self.reference, warped, weight)
             else:
                 pieces = warped.split(self.piece), weight.split(self.piece), self._signatures
                 results = [self._half_patches(*piece) for piece in zip(*pieces, strict=True)]
@@ -72,7 +74,7 @@ class Census:
         return loss, gradient.view(warped.shape)
 
 
-def whole_patches(reference: Tensor, warped: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _whole_patches(reference: Tensor, warped: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The same loss and gradient as two sums over views, which a compiler never materialises."""
 
     def patches(image: Tensor) -> Tensor:

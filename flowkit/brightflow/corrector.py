@@ -8,11 +8,12 @@ from torch.nn import functional as F
 
 from flowkit.brightflow.settings import Correction
 from flowkit.brightflow.warping import Frames, splat, swapped
-from flowkit.nets.encoder import basic_encoder, small_encoder
+from flowkit.nets.encoder import Conv, basic_encoder
 from flowkit.nets.update import Head
 from flowkit.nets.upsampling import ConvexUpsampler
 
 _STRIDE = 8
+_DIFFERENCE_GAIN = 4
 
 Correct = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -20,12 +21,17 @@ Correct = Callable[[Tensor, Tensor, Tensor], Tensor]
 class Corrector(nn.Module):
     """Predicts C: adding 255·C to a frame makes it look as the other frame shows it."""
 
-    def __init__(self, size: str = "basic") -> None:
+    def __init__(self, settings: Correction) -> None:
         super().__init__()
-        encoder, features = (basic_encoder, 128) if size == "basic" else (small_encoder, 64)
-        self.encoder = encoder(features, "instance", inputs=7)
-        self.head = Head(features, 2 * features, 3)
-        self.upsampler = ConvexUpsampler(features, _STRIDE)
+        self.upsampler: ConvexUpsampler | None = None
+        if settings.size == "basic":
+            self.encoder: nn.Module = basic_encoder(128, "instance", inputs=7)
+            self.head, self.upsampler = Head(128, 256, 3), ConvexUpsampler(128, _STRIDE)
+        else:
+            self.encoder, self.head = _DifferenceEncoder(32), Head(32, 32, 3)
+        if settings.zero_start:
+            for parameter in self.head.conv2.parameters():
+                nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
@@ -34,7 +40,28 @@ class Corrector(nn.Module):
         margins = (0, -width % _STRIDE, 0, -height % _STRIDE)
         features = self.encoder(F.pad(inputs, margins, "replicate") if any(margins) else inputs)
         values = self.head(features).float().tanh()
-        return self.upsampler.upsample(values, features)[..., :height, :width]
+        if self.upsampler is None:
+            fine = F.interpolate(values.contiguous(), scale_factor=_STRIDE, mode="bilinear")
+        else:
+            fine = self.upsampler.upsample(values, features)
+        return fine[..., :height, :width]
+
+
+class _DifferenceEncoder(nn.Module):
+    """For short runs. It is given the frames' difference, and has no instance norm, which would
+    erase a change of exposure."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = Conv(7, width, 3), Conv(width, width, 3)
+        for layer in (self.conv1, self.conv2):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        crops, warped, mask = inputs.split(3, dim=1)
+        inputs = torch.cat([crops, _DIFFERENCE_GAIN * (warped - crops) * mask, mask], dim=1)
+        features = self.conv1(F.avg_pool2d(inputs, _STRIDE // 2)).relu()
+        return self.conv2(F.avg_pool2d(features, 2)).relu()
 
 
 def correction_loss(

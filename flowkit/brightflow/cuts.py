@@ -19,7 +19,8 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     """A small grey copy with zero mean and unit spread; all zeros if the image is blank."""
     height, width = image.shape[:2]
     step = max(1, int((height * width / _PIXELS) ** 0.5 / 4))
-    grey = np.atleast_3d(image)[::step, ::step].mean(axis=2, dtype=np.float32) / full_scale(image)
+    planes = np.moveaxis(np.atleast_3d(image)[::step, ::step], 2, 0).astype(np.float32, order="C")
+    grey = planes.mean(axis=0) / full_scale(image)
     scale = (_PIXELS / (height * width)) ** 0.5
     size = (max(round(width * scale), _BLOCK), max(round(height * scale), _BLOCK))
     small = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR))
@@ -33,8 +34,9 @@ def is_cut(first: np.ndarray, second: np.ndarray) -> bool:
 
 def matched_share(first: np.ndarray, second: np.ndarray) -> float:
     """The share of the first thumbnail's textured blocks that the second shows nearby."""
-    blocks, textured = _patterns(first)
-    candidates = _patterns(second)[0]
+    picture = tuple(_within_bars(np.stack([first, second]), axis) for axis in (0, 1))
+    blocks, textured = _patterns(first[picture])
+    candidates = _patterns(second[picture])[0]
     best = []
     for y in range(0, len(blocks), _BLOCK // 2):
         for x in range(0, blocks.shape[1], _BLOCK // 2):
@@ -42,6 +44,14 @@ def matched_share(first: np.ndarray, second: np.ndarray) -> float:
                 rows, columns = (slice(max(at - _REACH, 0), at + _REACH + 1) for at in (y, x))
                 best.append((candidates[rows, columns] @ blocks[y, x]).max())
     return float(np.mean(np.array(best) > _MATCH)) if best else 0.0
+
+
+def _within_bars(thumbnails: np.ndarray, axis: int) -> slice:
+    """The rows or columns between black bars, whose edges would match across any cut."""
+    [varied] = np.nonzero(thumbnails.std(axis=2 - axis).max(axis=0) > _FLAT)
+    if len(varied) < _BLOCK + 4:
+        return slice(None)
+    return slice(varied[0] + 2, varied[-1] - 1)
 
 
 def _patterns(small: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

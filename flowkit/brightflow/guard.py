@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from flowkit.brightflow.settings import Monitoring
 from flowkit.errors import RunError
+
+_LEAST_PATIENCE = 25
 
 
 class Diverged(RunError):
@@ -14,8 +17,14 @@ class Diverged(RunError):
 class Guard:
     """Follows every step's figures. No checkpoint is written while it has a doubt."""
 
-    def __init__(self, settings: Monitoring) -> None:
-        self.settings = settings
+    def __init__(self, settings: Monitoring, steps: int) -> None:
+        # A short run would otherwise end before its patience did.
+        most = max(_LEAST_PATIENCE, steps // 10)
+        self.settings = replace(
+            settings,
+            occluded_patience=min(settings.occluded_patience, most),
+            collapse_patience=min(settings.collapse_patience, most),
+        )
         self._occluded = self._still = 0
 
     @property

@@ -29,7 +29,7 @@ class Learner:
         compile: bool = False,
     ) -> None:
         self.model, self.recipe, self.world = model, recipe, world
-        self.corrector = Corrector(recipe.correction.size) if recipe.correction.active else None
+        self.corrector = Corrector(recipe.correction) if recipe.correction.active else None
         self.networks = nn.ModuleDict({"model": model})
         if self.corrector:
             self.networks["corrector"] = self.corrector
@@ -45,7 +45,7 @@ class Learner:
         self.optimiser = torch.optim.AdamW(
             self.parameters.values(),
             weight_decay=recipe.optimiser.weight_decay,
-            fused=world.device.type != "meta",
+            fused=True,
         )
         mixed = recipe.network.precision == "bfloat16" or (
             recipe.network.precision == "auto"

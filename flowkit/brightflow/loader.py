@@ -42,7 +42,8 @@ class Loader:
 
     def needs(self, start: int) -> dict[int, bool]:
         """The pairs that the steps from `start` use, and whether the teacher labels each."""
-        recipe, needed = self.recipe, {}
+        recipe = self.recipe
+        needed: dict[int, bool] = {}
         # Two epochs' worth of steps holds a whole epoch, and the teacher's steps come first.
         end = min(recipe.schedule.steps, start + 2 * len(self.pairs) // recipe.data.batch + 1)
         for step in reversed(range(start, end)):

@@ -26,6 +26,8 @@ from flowkit.brightflow.sources import Source
 from flowkit.errors import FlowkitError
 from flowkit.nets.weights import save_weights
 
+_MOST_UNSAVED_SECONDS = 600
+
 
 @dataclass(eq=False)
 class Loop:
@@ -43,9 +45,9 @@ class Loop:
     def __post_init__(self) -> None:
         self.recipe, self.world = self.plan.recipe, self.learner.world
         self.step = self.saved
-        self.guard = Guard(self.recipe.monitoring)
+        self.guard = Guard(self.recipe.monitoring, self.recipe.schedule.steps)
         self._unread: list[dict[str, Tensor]] = []
-        self._read_at = time.monotonic()
+        self._read_at = self._saved_at = time.monotonic()
 
     def run(
         self, parts: Sequence[Sequence[int]], seconds: np.ndarray, workers: int
@@ -80,7 +82,7 @@ class Loop:
                     notes={"dataset": self.plan.dataset, "steps": self.step},
                     dtype=getattr(torch, self.recipe.network.export),
                 )
-        self.saved = self.step
+        self.saved, self._saved_at = self.step, time.monotonic()
 
     def _train(
         self,
@@ -91,8 +93,10 @@ class Loop:
     ) -> None:
         def load(step: int) -> list[Batch]:
             batches = [self.loader.batch(step, part, phase_at(self.recipe, step)) for part in parts]
-            on_cuda = self.world.device.type == "cuda"
-            return [batch.pinned() for batch in batches] if on_cuda else batches
+            if self.world.device.type != "cuda":
+                return batches
+            with torch.cuda.device(self.world.device):  # A new thread would start on the first.
+                return [batch.pinned() for batch in batches]
 
         every, last = self.recipe.monitoring, self.recipe.schedule.steps
         steps = range(self.step, last)
@@ -109,12 +113,13 @@ class Loop:
                 self._unread.append(self.learner.step(next(batches), phase, rate))
                 self.step += 1
                 progress(float(done))
-                stopping = self.world.summed(torch.tensor(int(stop.is_set())))
+                wishes = [stop.is_set(), time.monotonic() - self._saved_at > _MOST_UNSAVED_SECONDS]
+                stopping, overdue = self.world.summed(torch.tensor(wishes).int()).tolist()
                 periods = (every.log_every, every.checkpoint_every, every.validate_every, last)
-                if stopping or any(self.step % period == 0 for period in periods):
+                if stopping or overdue or any(self.step % period == 0 for period in periods):
                     self._read_figures(rate)
                     due = self.step // every.checkpoint_every > self.saved // every.checkpoint_every
-                    if (stopping or due) and self.step < last and not self.guard.doubt:
+                    if (stopping or overdue or due) and self.step < last and not self.guard.doubt:
                         self.save()
                 if stopping and self.step < last:
                     self.listener.say(f"Stopped. --resume continues from step {self.saved:,}.")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowkit.brightflow.census import Census
+from flowkit.brightflow.census import Census, compiled
 from flowkit.brightflow.settings import Loss
 from flowkit.brightflow.warping import Frames
 
@@ -69,7 +70,7 @@ class Smoothness:
         self, crops: Tensor, settings: Loss, kept: Tensor | None = None, *, fused: bool = False
     ) -> None:
         self.order, self.weights = settings.smoothness_order, []
-        self.penalty = torch.compile(_roughness) if fused else _roughness
+        self.penalty = compiled(_roughness) if fused else _roughness
         share = 0.5 if settings.smoothness_components == "sum" else 0.25
         for axis in (2, 3):
             length = crops.shape[axis] - self.order
@@ -86,7 +87,7 @@ class Smoothness:
 
 def label_loss(flows: Sequence[Tensor], label: Tensor, weight: Tensor, decay: float) -> Tensor:
     """The weighted sum of ψ(u − u*) + ψ(v − v*), over a sequence of predictions."""
-    return over_sequence((_robust_sum(flow - label, weight) for flow in flows), decay)
+    return over_sequence((_RobustSum.apply(flow - label, weight) for flow in flows), decay)
 
 
 def zoomed(images: Tensor, margin: int, *, aligned: bool = False) -> Tensor:
@@ -105,29 +106,23 @@ def zoomed_flow(flow: Tensor, margin: int) -> Tensor:
 
 def _roughness(flow: Tensor, weights: list[Tensor], order: int) -> Tensor:
     down, across = (
-        _robust_sum(flow.diff(n=order, dim=axis), weight)
+        _RobustSum.apply(flow.diff(n=order, dim=axis), weight)
         for axis, weight in zip((2, 3), weights, strict=True)
     )
     return down + across
-
-
-def _robust_sum(values: Tensor, weight: Tensor) -> Tensor:
-    return _RobustSum.apply(values, weight)
 
 
 class _RobustSum(torch.autograd.Function):
     """Σ weight·ψ(values) for each image, keeping only its gradient."""
 
     @staticmethod
-    def forward(
-        context: torch.autograd.function.FunctionCtx, values: Tensor, weight: Tensor
-    ) -> Tensor:
+    def forward(context: Any, values: Tensor, weight: Tensor) -> Tensor:
         robust = torch.addcmul(values.new_full((), 1e-6), values, values).sqrt_()
         context.save_for_backward((values / robust).mul_(weight))
         return robust.mul_(weight).sum((1, 2, 3))
 
     @staticmethod
-    def backward(context, upstream: Tensor) -> tuple[Tensor, None]:  # type: ignore[no-untyped-def]
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
         return context.saved_tensors[0] * upstream[:, None, None, None], None
 
 

@@ -32,7 +32,8 @@ def file_pair(name: str, first: Path, second: Path) -> Pair:
 
 def eight_bit(first: np.ndarray, second: np.ndarray) -> Sequence[np.ndarray]:
     """Any two images as RGB, at the levels that a network sees them at during inference."""
-    first, second = images = checked_pair(first, second)
+    first, second = checked_pair(first, second)
+    images = [first, second]
     if not (first.dtype == second.dtype == np.uint8 and first.shape == second.shape):
         planes = network_planes(first, second)
         images = [

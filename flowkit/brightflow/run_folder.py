@@ -16,6 +16,7 @@ import safetensors.torch
 from torch import Tensor
 
 from flowkit.brightflow.corrector import Corrector
+from flowkit.brightflow.settings import Correction
 from flowkit.errors import InputError, naming
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import check_outputs, decoding, write_atomically
@@ -68,10 +69,14 @@ class RunFolder:
             held = filelock.FileLock(self.path / _LOCK, timeout=0).acquire()
         except filelock.Timeout:
             raise InputError(f"{self.path}: another process is training in it") from None
-        with held:
-            for leftover in self.path.glob(_UNFINISHED):
-                leftover.unlink()
-            yield
+        try:
+            with held:
+                for leftover in self.path.glob(_UNFINISHED):
+                    leftover.unlink()
+                yield
+        finally:
+            if set(self.path.glob("*")) <= {self.path / _LOCK}:  # Nothing came of it.
+                (self.path / _LOCK).unlink(missing_ok=True)
 
     def describe(self, description: Mapping[str, Any]) -> None:
         write_document(self.description, {"schema": SCHEMA, **description})
@@ -102,6 +107,6 @@ class RunFolder:
         }
         if not state:
             raise InputError(f"{self.path}: it was trained without correction")
-        corrector = Corrector(settings["size"])
+        corrector = Corrector(Correction(**settings))
         corrector.load_state_dict(state)
         return corrector.eval()

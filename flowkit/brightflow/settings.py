@@ -135,6 +135,8 @@ class Loss(_Checked):
 class Correction(_Checked):
     enabled: bool = True
     size: Literal["basic", "small"] = "basic"
+    zero_start: bool = True
+    """Whether it starts by changing nothing, so that a short warm-up does no harm."""
     weight: Amount = 0.1
     stop_gradient: bool = True
     clip: bool = True
@@ -151,7 +153,7 @@ class Correction(_Checked):
 @dataclass(frozen=True, kw_only=True)
 class Teacher(_Checked):
     name: str = "none"
-    preset: str = "default"
+    preset: Literal["fast", "default"] = "default"
     weight: Amount = 1.0
     occluded_weight: Share = 0.0
     backward: bool = True

@@ -73,7 +73,7 @@ def _synthetic(recipe: Recipe, cache: Cache) -> Source:
 
     def pair(index: int) -> Pair:
         key = key_of(generators[index % len(variants)], seed, index)
-        return Pair(f"scene {index}", key, partial(cache.fetch, key, partial(frames, index)))
+        return Pair(f"scene {index}", key, lambda: list(cache.fetch(key, partial(frames, index))))
 
     @memoised
     def unseen(index: int) -> Sample:

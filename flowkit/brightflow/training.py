@@ -29,7 +29,7 @@ from flowkit.nets.architectures import build
 from flowkit.nets.checkpoints import Checkpoint, load_checkpoint
 from flowkit.text import counted
 
-_CUDA_WORKERS = 6
+CUDA_WORKERS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ def train(
                 folder.stored(resume)  # Another run may have finished in it meanwhile.
         cache = Cache(Path(plan.cache) if plan.cache else folder.cache)
         with world.together():
-            root = Path(plan.root) if plan.root else None
+            root = request.root or (Path(plan.root) if plan.root else None)
             source = open_source(plan.dataset, root, plan.sintel_pass, plan.recipe, cache, listener)
             if plan.pairs_digest not in ("", source.digest):
                 raise InputError(f"{source.description}: not the pairs that {out} was trained on")
@@ -90,7 +90,7 @@ def train(
         loader = Loader(source.pairs, plan.recipe, cache, labeller)
         workers = machine.workers
         if workers is None:
-            workers = _CUDA_WORKERS if world.device.type == "cuda" else 0
+            workers = CUDA_WORKERS if world.device.type == "cuda" else 0
         _prepare(loader, mark.step, workers, world, listener)
 
         logs = None

@@ -68,11 +68,12 @@ class World:
 
 @contextmanager
 def joined(device_name: str | None) -> Iterator[World]:
+    if device_name in (None, "auto"):
+        device_name = "cuda" if torch.cuda.is_available() else "cpu"
     size, device = int(os.environ.get("WORLD_SIZE", 1)), pick_device(device_name)
     if device.type == "cuda":
-        if size > 1:
-            device = pick_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
-        torch.cuda.set_device(device.index or 0)
+        device = pick_device(f"cuda:{os.environ['LOCAL_RANK'] if size > 1 else device.index or 0}")
+        torch.cuda.set_device(device)
     if size == 1:
         yield World(device)
         return

@@ -66,7 +66,7 @@ def command(
         _option("--set", "SECTION.NAME=VALUE", "Change any setting of the recipe. Repeatable."),
     ] = None,
     device: Annotated[
-        str | None, _option("--device", "D", "cpu, mps, cuda or cuda:N. Default: the best.")
+        str | None, _option("--device", "D", "cpu, cuda or cuda:N. Default: CUDA if present.")
     ] = None,
     threads: Threads = None,
     workers: Annotated[

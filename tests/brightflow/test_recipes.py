@@ -1,0 +1,118 @@
+import subprocess
+import sys
+
+import pytest
+
+from flowkit import InputError
+from flowkit.brightflow.plan import Request, new_plan
+from flowkit.brightflow.recipes import RECIPES, assignment_layer, compose, read_layer
+from flowkit.brightflow.schedule import learning_rate_at, phase_at
+from flowkit.nets.settings import ARCHITECTURES, Inference
+
+
+def layers(*assignments):
+    return [assignment_layer(assignment) for assignment in assignments]
+
+
+def planned(*assignments, dataset="sintel", cuda=True, start=None):
+    return new_plan(Request(dataset=dataset, layers=layers(*assignments)), cuda, start)
+
+
+def test_cuda_gets_the_papers_recipe_for_the_dataset():
+    for dataset, expected in {
+        "sintel": ((368, 496), "range-map", 1, 2.5),
+        "kitti": ((296, 696), "forward-backward", 2, 2),
+        "chairs": ((368, 496), "range-map", 1, 2),
+    }.items():
+        plan = planned(dataset=dataset)
+        data, loss = plan.recipe.data, plan.recipe.loss
+        assert (data.crop, loss.occlusion, loss.smoothness_order, loss.smoothness) == expected
+        assert (plan.recipes, data.batch, plan.inference.iters) == ([dataset], 8, 12)
+        assert plan.architecture.context_norm == "instance"
+    assert planned("network.arch=scv").inference.iters == 8
+    assert planned(cuda=False).recipes == ["cpu"]
+
+
+@pytest.mark.parametrize("steps", [75_000, 150])
+def test_the_papers_schedule_at_any_length(steps):
+    recipe = planned(f"schedule.steps={steps}", dataset="kitti").recipe
+
+    def at(step, before=0):
+        return phase_at(recipe, step * steps // 75_000 - before)
+
+    assert at(0).parts == at(20_000, 1).parts == ("census",)
+    assert at(20_000).parts == at(25_000, 1).parts == ("census", "corrector")
+    assert at(25_000).corrects and at(25_000).forward_backward
+    assert not at(25_000, 1).forward_backward
+    weights = [at(step).self_supervision for step in (30_000, 33_000, 37_500, 70_000)]
+    assert weights == pytest.approx([0, 0.12, 0.3, 0.3])
+    rates = [learning_rate_at(recipe, round(share * steps)) for share in (0, 0.8, 0.9, 1)]
+    assert rates == pytest.approx([2e-4, 2e-4, 2e-4 * 0.001**0.5, 2e-7])
+
+
+def test_the_teacher_works_alone_and_then_fades():
+    recipe = planned("teacher.name=filterflow").recipe
+    assert phase_at(recipe, 7_499).parts == ("teacher",)
+    assert phase_at(recipe, 11_250).teacher == 0.5
+    assert phase_at(recipe, 15_000).parts == ("census",)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("steps", [1, 2, 7, 10**6])
+def test_every_recipe_scales_to_any_length(name, steps):
+    recipe = compose(
+        [read_layer(name), *layers(f"schedule.steps={steps}", "teacher.name=filterflow")]
+    )
+    assert recipe.schedule.steps == steps and learning_rate_at(recipe, 0) > 0
+
+
+def test_fine_tuning_keeps_the_checkpoints_form():
+    start = ARCHITECTURES["gma"], Inference(iters=20, refine=True)
+    plan = planned(cuda=False, start=start)
+    assert (plan.architecture, plan.inference) == start
+    with pytest.raises(InputError, match="gma, cannot be changed"):
+        planned("network.arch=raft", start=start)
+
+
+@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
+def test_a_file_however_it_was_saved(tmp_path, newline, encoding):
+    text = "seed = 4 # été\n[schedule]\nsteps = 750\nself_from = 1\n[scenes]\nmotion = 3"
+    (tmp_path / "a.toml").write_text(text, encoding, newline=newline)
+    recipe = compose([read_layer(str(tmp_path / "a.toml"))])
+    assert (recipe.seed, recipe.scenes.motion) == (4, 3.0)
+    assert (recipe.schedule.self_from, recipe.schedule.corrector_from) == (1, 200)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "cause"),
+    [
+        ("loss.smothness=1", r"in \[loss\], there is no setting 'smothness'"),
+        ("steps=5", "no setting 'steps'"),
+        ("loss=5", "loss must be a table"),
+        ("loss.smoothness=nan", "must be a number"),
+        ("loss.smoothness=-1", "must be from 0"),
+        ("loss.scales=[]", "needs factors"),
+        ("data.batch=2.5", "whole number"),
+        ("data.batch=true", "whole number"),
+        ("data.crop=[64]", "list of 2"),
+        ("data.crop=[8, 64]", "from 32"),
+        ("data.scene_variants=[{speed=1}]", "no setting 'speed'"),
+        ("scenes.motion=fast", "must be a number"),
+        ("schedule.steps=0", "from 1"),
+        ("schedule.corrected_from=5", "must train before"),
+        ("correction.gate=open", "splat, paper, none"),
+        ("augmentation.octaves=[1, 0]", "lowest, highest"),
+        ("network.options.stride=3", "stride must be"),
+        ("seed", "SECTION.NAME=VALUE"),
+    ],
+)
+def test_bad_settings_are_named(assignment, cause):
+    with pytest.raises(InputError, match=cause):
+        planned(assignment)
+
+
+def test_the_command_loads_without_torch():
+    code = (
+        "import sys, flowkit_cli.commands.train_bright; print({'torch', 'numba'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
