@@ -16,6 +16,7 @@ from flowkit.filterflow.paper.blocks import (
     sweep,
     tap_offsets,
 )
+from flowkit.filterflow.paper.consensus import average, shift_together
 from flowkit.filterflow.paper.problem import AFFINE, STEREO, Problem, pose
 from flowkit.filterflow.paper.settings import TAP_GROUP, PaperSettings
 from flowkit.filterflow.simd import read, spread, total, write
@@ -73,9 +74,9 @@ class Descent:
             sweep, len(tiles), problem, tiles, order, np.float32(step), least=1, pieces=16
         )
         if problem.mode == AFFINE:
-            weights = problem.links[..., 0] if self._smoothness else problem.visible
-            if mass := weights.sum():
-                problem.consensus[:] = np.einsum("hw,hwk->hk", weights, problem.field).sum(0) / mass
+            average(problem)
+            if settings.step == "pairwise":
+                shift_together(problem, self._workers)
 
 
 def survey(problem: Problem, workers: Workers) -> tuple[float, float, float]:

@@ -8,7 +8,7 @@ from flowkit.filterflow.paper.levels import level_count, median_filtered
 from flowkit.filterflow.planes import blurred, doubled_flow, pyramid
 from flowkit.pairs import luma
 
-_LEAST_SIDE = 8
+_LEAST_SIDE = 4
 _WARPS = 4
 _WINDOW_SIGMA = 2.5
 _MEDIAN_SIDE = 5

@@ -108,16 +108,20 @@ class _Run:
     def align(self, first: np.ndarray, second: np.ndarray, start: np.ndarray) -> Solution:
         """Affine mode. Each round finds a small correction to the matrix so far."""
         settings, workers = self._settings, self._workers
-        matrix, target = alignment.fitted_matrix(start), second.shape[1:]
+        matrix = initial = alignment.fitted_matrix(start)
+        target = second.shape[1:]
         if not alignment.overlap(matrix, first.shape[1:], target).any():
             raise InputError("under the starting motion the two images do not overlap")
         most = settings.levels or _AFFINE_LEVELS
         levels = min(level_count(p.shape, _LEAST_AFFINE_SIDE, most) for p in (first, second))
         firsts, seconds = (pyramid(planes, levels, workers) for planes in (first, second))
         for level in reversed(range(levels)):
-            matrix = alignment.rescaled(matrix, 2.0**-level)
+            matrix, own_start = (alignment.rescaled(m, 2.0**-level) for m in (matrix, initial))
             image, source = alignment.equally_sharp(firsts[level], seconds[level], matrix, workers)
             one, shape = features(image, settings.data, workers), image.shape[1:]
+            if level < levels - 1:
+                # A moving foreground can pull the coarser result away from a good start.
+                matrix = alignment.best_of((matrix, own_start), one, source, settings.data, workers)
             still = np.zeros((2, *shape), np.float32)
             descent = Descent(image, self._mode, settings, workers, self._rng)
             for epochs in self._rounds:
