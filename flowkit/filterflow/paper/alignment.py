@@ -3,8 +3,6 @@
 Matrices are 3×3 and send (x, y, 1) in the first image to a position in the second.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import ndimage, sparse
 
@@ -84,22 +82,14 @@ def overlap(matrix: np.ndarray, shape: tuple[int, ...], target: tuple[int, ...])
     return inside
 
 
-def best_of(
-    matrices: Sequence[np.ndarray],
-    first: np.ndarray,
-    second: np.ndarray,
-    data: Data,
-    workers: Workers,
-) -> np.ndarray:
-    """The matrix under which the second image's planes best give the `first` one's features."""
-
-    def mismatch(matrix: np.ndarray) -> float:
-        shape = first.shape[1:]
-        warped = features(aligned(second, matrix, shape, workers), data, workers)
-        errors = np.abs(warped - first).sum(axis=0)[overlap(matrix, shape, second.shape[1:])]
-        return float(np.sqrt(errors).mean()) if errors.size else np.inf
-
-    return min(matrices, key=mismatch)
+def mismatch(
+    matrix: np.ndarray, first: np.ndarray, second: np.ndarray, data: Data, workers: Workers
+) -> float:
+    """How badly the `second` image's planes, once aligned, give the `first` one's features."""
+    shape = first.shape[1:]
+    warped = features(aligned(second, matrix, shape, workers), data, workers)
+    errors = np.abs(warped - first).sum(axis=0)[overlap(matrix, shape, second.shape[1:])]
+    return float(np.sqrt(errors).mean()) if errors.size else np.inf
 
 
 def resampling_matrix(

@@ -21,7 +21,8 @@ from flowkit.filterflow.planes import doubled_flow, pyramid
 _LEAST_SIDE = 12
 _LEAST_AFFINE_SIDE = 32
 _AFFINE_LEVELS = 3
-"""Coarser levels cannot tell a moving foreground from the rest, and would spoil a good start."""
+_CLEARLY_BETTER = 0.9
+"""Coarse levels blend a moving foreground with the rest, so their matrix must earn its place."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +121,12 @@ class _Run:
             image, source = alignment.equally_sharp(firsts[level], seconds[level], matrix, workers)
             one, shape = features(image, settings.data, workers), image.shape[1:]
             if level < levels - 1:
-                # A moving foreground can pull the coarser result away from a good start.
-                matrix = alignment.best_of((matrix, own_start), one, source, settings.data, workers)
+                coarser_error, start_error = (
+                    alignment.mismatch(m, one, source, settings.data, workers)
+                    for m in (matrix, own_start)
+                )
+                if coarser_error > _CLEARLY_BETTER * start_error:
+                    matrix = own_start
             still = np.zeros((2, *shape), np.float32)
             descent = Descent(image, self._mode, settings, workers, self._rng)
             for epochs in self._rounds:
