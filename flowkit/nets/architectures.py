@@ -1,4 +1,4 @@
-"""RAFT, RAFT-small, GMA and SCV, put together from the shared blocks."""
+"""Building each architecture. RAFT, RAFT-small, GMA and SCV share their blocks."""
 
 import torch
 
@@ -6,6 +6,7 @@ from flowkit.nets import correlation, sparse
 from flowkit.nets.attention import Aggregator, Attention
 from flowkit.nets.encoder import basic_encoder, small_encoder
 from flowkit.nets.model import FlowModel
+from flowkit.nets.pyramid import PyramidModel
 from flowkit.nets.raft import RaftModel
 from flowkit.nets.settings import Architecture
 from flowkit.nets.update import ConvGRU, Head, MotionEncoder, UpdateBlock
@@ -14,7 +15,8 @@ from flowkit.nets.upsampling import ConvexUpsampler
 
 def build(architecture: Architecture) -> FlowModel:
     """A network with fresh random weights, in training mode."""
-    model = _small(architecture) if architecture.name == "raft-small" else _basic(architecture)
+    builders = {"pyramid": PyramidModel, "raft-small": _small}
+    model = builders.get(architecture.name, _basic)(architecture)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

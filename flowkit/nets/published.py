@@ -49,7 +49,7 @@ def convert(stored: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Architectu
     # The third norm of a bottleneck block is its own; its shortcut's alias is the fourth.
     alias = 4 if architecture.name == "raft-small" else 3
     state = _renamed(state, (rf"\.norm{alias}\.", ".downsample.1."))
-    return state, architecture, Inference(iters=8 if architecture.name == "scv" else 12), layout
+    return state, architecture, Inference(iters=architecture.usual_iters), layout
 
 
 def _architecture(state: Mapping[str, Tensor], layout: str) -> Architecture:

@@ -10,6 +10,7 @@ Precision = Literal["auto", "float32", "float16", "bfloat16"]
 Padding = Literal["even", "bottom"]
 
 MAX_ITERS = 1000
+_NAMES = ("raft", "raft-small", "gma", "scv", "pyramid")
 
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
@@ -32,19 +33,25 @@ class Architecture:
     name: str
     context_norm: Norm
     stride: int = 8
-    """Image pixels per feature pixel. Only SCV can use 4."""
+    """Image pixels per feature pixel. SCV can use 4, and the pyramid always does."""
     matches: int | None = None
     """k, the matches that SCV keeps for each pixel."""
 
     def __post_init__(self) -> None:
-        check_choice("the architecture", self.name, ("raft", "raft-small", "gma", "scv"))
+        check_choice("the architecture", self.name, _NAMES)
         check_choice("context_norm", self.context_norm, get_args(Norm))
         _check_count("stride", self.stride, 8)
-        check_choice("stride", self.stride, (4, 8) if self.name == "scv" else (8,))
+        check_choice("stride", self.stride, {"scv": (4, 8), "pyramid": (4,)}.get(self.name, (8,)))
+        if self.name == "pyramid":
+            check_choice("the pyramid's context_norm", self.context_norm, ("none",))
         if self.name == "scv":
             _check_count("matches", self.matches, 128)
         elif self.matches is not None:
             raise InputError("only SCV has a number of matches")
+
+    @property
+    def usual_iters(self) -> int:
+        return {"scv": 8, "pyramid": 2}.get(self.name, Inference.iters)
 
     @property
     def max_pixels(self) -> int:
@@ -57,8 +64,9 @@ ARCHITECTURES = {
     "raft-small": Architecture("raft-small", "none"),
     "gma": Architecture("gma", "batch"),
     "scv": Architecture("scv", "batch", stride=4, matches=8),
+    "pyramid": Architecture("pyramid", "none", stride=4),
 }
-"""As their authors published them. Vary one with `dataclasses.replace`."""
+"""The first four as their authors published them. Vary one with `dataclasses.replace`."""
 
 
 @dataclass(frozen=True, kw_only=True)

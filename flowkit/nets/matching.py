@@ -1,0 +1,140 @@
+"""What one pyramid level can measure about a flow, with no learned parameters.
+
+A level is a grid of cells, each `STRIDE` of its pixels wide. Flow is (B, 2, h, w), in cells.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from flowkit.nets.model import pixel_grid
+
+STRIDE = 4
+RADIUS = 3
+NEIGHBOURS = [(0, 0)] + [
+    (step * x, step * y) for step in (1, 3, 8) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y
+]
+"""The cells whose flow a cell may take over; itself first."""
+
+_MOST_STORED_CELLS = 2048
+_CHUNK_CELLS = 256
+_FLAT_CONTRAST = 0.02
+_FLAT_GRADIENT = 0.005
+
+
+def local_contrast(images: Tensor) -> Tensor:
+    """(B, 1, H, W) brightness with its local mean and contrast taken out."""
+
+    def smoothed(planes: Tensor) -> Tensor:
+        return F.interpolate(_patch_means(planes), scale_factor=STRIDE, mode="bilinear")
+
+    grey = images.mean(1, keepdim=True)
+    detail = grey - smoothed(grey)
+    return detail * torch.rsqrt(smoothed(detail.square()) + _FLAT_CONTRAST**2)
+
+
+class Cells:
+    """A level's geometry."""
+
+    def __init__(self, features: Tensor) -> None:
+        self.height, self.width = features.shape[2:]
+        self.grid = pixel_grid(features).permute(2, 0, 1).contiguous()
+        self.size = self.grid.new_tensor([self.width, self.height]).view(2, 1, 1)
+        x, y = (self.grid + self.grid.new_tensor(NEIGHBOURS)[..., None, None]).long().unbind(1)
+        x, y = x.clamp(0, self.width - 1), y.clamp(0, self.height - 1)
+        self._neighbours = (y * self.width + x).flatten()
+
+    def around(self, values: Tensor) -> Tensor:
+        """(B, C, h, w) values at each cell's K neighbours, as (B, C, K, h, w)."""
+        flat = values.contiguous().flatten(2)
+        gathered = flat.gather(2, self._neighbours.expand(*flat.shape[:2], -1))
+        return gathered.unflatten(2, (-1, self.height, self.width))
+
+    def margin(self, positions: Tensor) -> Tensor:
+        """How far inside the image each position lies, from −1 to 1 cell."""
+        nearest = torch.minimum(positions + 0.5, self.size - 0.5 - positions)
+        return nearest.amin(1, keepdim=True).clamp(-1, 1)
+
+    def index(self, x: Tensor, y: Tensor) -> Tensor:
+        """Flat indices of whole positions, on the grid with a rim that stands for the outside."""
+        rows = (y.long() + 1).clamp_(0, self.height + 1) * (self.width + 2)
+        return rows + (x.long() + 1).clamp_(0, self.width + 1)
+
+
+class Similarity:
+    """Cosines between a source cell's features and chosen target cells'; zero outside."""
+
+    def __init__(self, source: Tensor, target: Tensor, cells: Cells) -> None:
+        self.cells = cells
+        self.sources = source.flatten(2).mT
+        self.targets = F.pad(target, (1, 1, 1, 1)).flatten(2).mT.contiguous()
+        # On training crops, all pairs in one product are quicker than the few that are read.
+        stored = self.sources.shape[1] <= _MOST_STORED_CELLS
+        self.volume = self.sources @ self.targets.mT if stored else None
+
+    def __call__(self, positions: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        """A bilinear window around each position, and the cosines at flat `candidates`."""
+        corners = positions.floor()
+        steps = torch.arange(-RADIUS, RADIUS + 2, device=positions.device).view(-1, 1, 1)
+        patch = self.cells.index(
+            corners[:, :1, None] + steps, corners[:, 1:, None] + steps[:, None]
+        )
+        cosines = self._at(torch.cat([patch.flatten(1, 2), candidates], 1))
+        window, scores = cosines.split([len(steps) ** 2, candidates.shape[1]], 1)
+        window = window.view_as(patch)
+        across, down = (positions - corners)[:, :, None].split(1, 1)
+        window = torch.lerp(window[:, :-1], window[:, 1:], down)
+        return torch.lerp(window[:, :, :-1], window[:, :, 1:], across).flatten(1, 2), scores
+
+    def share(self, landings: Tensor, scores: Tensor) -> Tensor:
+        """The log of each cell's claim on where it lands. Occluded cells lose to better matches."""
+        claims, landings = (8 * scores.detach()).exp().flatten(1), landings.flatten(1)
+        totals = claims.new_zeros(self.targets.shape[:2]).scatter_add_(1, landings, claims)
+        return (claims / totals.gather(1, landings)).log().view_as(scores)
+
+    def _at(self, indices: Tensor) -> Tensor:
+        wanted = indices.flatten(2).mT
+        if self.volume is not None:
+            cosines = self.volume.gather(2, wanted)
+        else:
+            cosines = torch.stack(list(map(_products, self.sources, self.targets, wanted)))
+        cosines = cosines.mT.to(torch.float32, memory_format=torch.contiguous_format)
+        return cosines.reshape(indices.shape)
+
+
+class LucasKanade:
+    """The least-squares step that aligns the patch around each cell, from `local_contrast`."""
+
+    def __init__(self, source: Tensor, target: Tensor, cells: Cells) -> None:
+        self.source, self.target, self.size = source, target, cells.size
+        along_y, along_x = torch.gradient(source, dim=(2, 3))
+        self.gradient = torch.cat([along_x, along_y], 1)
+        moments = _patch_means(torch.cat([along_x * self.gradient, along_y.square()], 1))
+        moments[:, ::2] += _FLAT_GRADIENT
+        xx, xy, yy = moments.split(1, 1)
+        self.structure = moments * torch.rsqrt(xx + yy)
+        """(B, 3, h, w): the directions in which the step can be trusted."""
+        self._inverse = torch.cat([yy, -xy, -xy, xx], 1) / (xx * yy - xy * xy)
+        pixels = pixel_grid(source).permute(2, 0, 1)
+        self._pixels = ((pixels + 0.5) * (2 / STRIDE) / self.size - 1).contiguous()
+
+    def __call__(self, flow: Tensor) -> tuple[Tensor, Tensor]:
+        """The step in the level's pixels, and each cell's mean mismatch before it."""
+        shifts = F.interpolate(flow * (2 / self.size), scale_factor=STRIDE, mode="bilinear")
+        places = (shifts + self._pixels).permute(0, 2, 3, 1)
+        warped = F.grid_sample(self.target, places, padding_mode="border", align_corners=False)
+        mismatch = self.source - warped
+        pull = _patch_means(self.gradient * mismatch)
+        step = (self._inverse.unflatten(1, (2, 2)) * pull[:, None]).sum(2)
+        return step, F.avg_pool2d(mismatch.abs(), STRIDE)
+
+
+def _patch_means(planes: Tensor) -> Tensor:
+    """For each cell, the mean over its own pixels and those of the eight cells around it."""
+    return F.avg_pool2d(F.avg_pool2d(planes, STRIDE), 3, 1, 1, count_include_pad=False)
+
+
+def _products(sources: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
+    """(N, K) dot products of (N, C) sources with indexed targets, in pieces that fit the cache."""
+    pieces = zip(sources.split(_CHUNK_CELLS), indices.split(_CHUNK_CELLS), strict=True)
+    return torch.cat([(F.embedding(at, targets) @ rows[..., None])[..., 0] for rows, at in pieces])
