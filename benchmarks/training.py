@@ -127,8 +127,8 @@ def compare_steps(plan: Plan, device: str, repeats: int) -> bool:
         for single in singles:
             (plain.total(*networks, single.to(world.device), phase)["loss"] / len(slots)).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters.values(), 1)
-        theirs.optimiser.step()
-        theirs.optimiser.zero_grad()
+        theirs.optimisers["adam"].step()
+        theirs.networks.zero_grad()
         return norm.cpu()
 
     runs, peaks = {"flowkit": step, "plain": plain_step}, {}

@@ -28,6 +28,8 @@ def footage_pairs(root: Path, settings: Data, cache: Cache, listener: Listener) 
     if stride > 1:
         listener.say(f"Using one video pair in {stride}, to stay within data.video_gb of disk.")
     pairs, cuts = [], []
+    if strays := [path for clip in clips for path in clip.strays]:
+        listener.say(f"Leaving out {some_of(strays)}: not part of a numbered series.")
     for clip in clips:
         with listener.progress(f"Reading {clip.source.name}") as progress:
             for name, pair in _scanned(clip, stride, settings.skip_cuts, cache, progress):

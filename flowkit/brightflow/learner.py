@@ -10,9 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from flowkit.brightflow.augmentation import Batch
 from flowkit.brightflow.corrector import Corrector
+from flowkit.brightflow.muon import Muon
 from flowkit.brightflow.objective import Objective
 from flowkit.brightflow.schedule import Phase
-from flowkit.brightflow.settings import Recipe
+from flowkit.brightflow.settings import Optimiser, Recipe
 from flowkit.brightflow.world import World
 from flowkit.nets.model import FlowModel
 
@@ -42,11 +43,7 @@ class Learner:
             if self.corrector:
                 self.corrector.compile()
         self.parameters = dict(self.networks.named_parameters())
-        self.optimiser = torch.optim.AdamW(
-            self.parameters.values(),
-            weight_decay=recipe.optimiser.weight_decay,
-            fused=True,
-        )
+        self.optimisers = _optimisers(self.parameters, recipe.optimiser)
         mixed = recipe.network.precision == "bfloat16" or (
             recipe.network.precision == "auto"
             and world.device.type == "cuda"
@@ -72,11 +69,13 @@ class Learner:
                 (terms["loss"] * (share * self.world.size)).backward()
             for name, value in terms.items():
                 figures[name] = figures.get(name, 0) + share * value.detach()
-        limit = self.recipe.optimiser.clip_norm
-        norm = nn.utils.clip_grad_norm_(self.parameters.values(), limit)
-        self.optimiser.param_groups[0]["lr"] = rate
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        settings = self.recipe.optimiser
+        norm = nn.utils.clip_grad_norm_(self.parameters.values(), settings.clip_norm)
+        for name, optimiser in self.optimisers.items():
+            peak = settings.muon_rate if name == "muon" else settings.learning_rate
+            optimiser.param_groups[0]["lr"] = rate * (peak / settings.learning_rate)
+            optimiser.step()
+            optimiser.zero_grad()
         return {**figures, "gradient_norm": norm / self.world.size}
 
     def rehearse(self, batch: Batch, phase: Phase) -> None:
@@ -98,24 +97,25 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         state = dict(self.networks.state_dict())
-        for name, parameter in self.parameters.items():
-            for moment, value in self.optimiser.state.get(parameter, {}).items():
-                state[f"adam.{moment}.{name}"] = value
+        for kind, optimiser in self.optimisers.items():
+            for name, parameter in self.parameters.items():
+                for moment, value in optimiser.state.get(parameter, {}).items():
+                    state[f"{kind}.{moment}.{name}"] = value
         return {name: value.cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.networks.load_state_dict(
-            {name: value for name, value in state.items() if not name.startswith("adam.")}
-        )
-        for name, parameter in self.parameters.items():
-            if f"adam.step.{name}" in state:
-                # The fused kernel needs each moment laid out in memory like its parameter.
-                moments = {
-                    moment: torch.empty_like(parameter).copy_(state[f"adam.{moment}.{name}"])
-                    for moment in ("exp_avg", "exp_avg_sq")
-                }
-                step = state[f"adam.step.{name}"].to(parameter.device, copy=True)
-                self.optimiser.state[parameter] = {"step": step, **moments}
+        weights = {}
+        for key, value in state.items():
+            kind, _, rest = key.partition(".")
+            if kind not in self.optimisers:
+                weights[key] = value
+                continue
+            moment, _, name = rest.partition(".")
+            parameter = self.parameters[name]
+            # The fused kernel needs each moment laid out in memory like its parameter.
+            slot = parameter.new_empty(()) if moment == "step" else torch.empty_like(parameter)
+            self.optimisers[kind].state[parameter][moment] = slot.copy_(value)
+        self.networks.load_state_dict(weights)
 
     @contextmanager
     def _accumulating(self, more_to_come: bool) -> Iterator[None]:
@@ -124,3 +124,22 @@ class Learner:
                 if more_to_come and isinstance(module, DistributedDataParallel):
                     stack.enter_context(module.no_sync())
             yield
+
+
+def _optimisers(
+    parameters: Mapping[str, nn.Parameter], settings: Optimiser
+) -> dict[str, torch.optim.Optimizer]:
+    """Adam for everything; with `muon_rate`, Muon takes the flow network's hidden kernels."""
+    kernels = {
+        name: parameter
+        for name, parameter in parameters.items()
+        if settings.muon_rate
+        and parameter.ndim > 1
+        and name.startswith("model.")
+        and "head" not in name
+    }
+    others = [parameter for name, parameter in parameters.items() if name not in kernels]
+    adam = torch.optim.AdamW(others, weight_decay=settings.weight_decay, fused=True)
+    if not kernels:
+        return {"adam": adam}
+    return {"adam": adam, "muon": Muon(kernels.values(), settings.muon_weight_decay)}

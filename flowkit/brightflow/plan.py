@@ -14,7 +14,6 @@ from flowkit.nets.settings import ARCHITECTURES, Architecture, Inference
 
 BUNDLED = "bundled"
 """As `init`, the weights that `flowkit infer` uses by default."""
-_ITERS = {"scv": 8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +69,7 @@ def new_plan(
             architecture = replace(architecture, context_norm=norm)
         with naming("network.options"):
             architecture = changed(architecture, network.options)
-        inference = Inference(iters=_ITERS.get(network.arch, Inference.iters))
+        inference = Inference(iters=min(architecture.usual_iters, network.most_iters))
     refine = network.refine if "network.refine" in asked else inference.refine
     network = replace(
         network, arch=architecture.name, iters=network.iters or inference.iters, refine=refine

@@ -1,7 +1,7 @@
 """A run's folder: what was asked for, and the state to resume from.
 
-`run.json` is a `flowkit.run/1` document. `checkpoint.safetensors` holds both networks and Adam's
-moments, under `model.`, `corrector.` and `adam.`; its metadata is a `Mark` and a version.
+`run.json` is a `flowkit.run/1` document. `checkpoint.safetensors` holds both networks and the
+moments, under `model.`, `corrector.`, `adam.` and `muon.`; its metadata is a `Mark` and a version.
 """
 
 import json

@@ -62,6 +62,8 @@ class Network(_Checked):
     """Fields of `Architecture` to change, such as SCV's `stride`."""
     iters: Annotated[int, 0, MAX_ITERS] = 0
     """K. Zero means the starting weights' count, or else the architecture's."""
+    most_iters: Annotated[int, 1, MAX_ITERS] = MAX_ITERS
+    """A limit on the architecture's count."""
     scv_norm: Literal["instance", "batch"] = "instance"
     refine: bool = False
     """Stored with the weights: whether Filter Flow's sub-pixel stage follows them."""
@@ -166,7 +168,10 @@ class Teacher(_Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Optimiser(_Checked):
-    learning_rate: Annotated[float, 0, 1] = 2e-4
+    learning_rate: Annotated[float, 1e-12, 1] = 2e-4
+    muon_rate: Share = 0.0
+    """Muon's step at the full learning rate. Zero leaves everything to Adam, as in the paper."""
+    muon_weight_decay: Share = 0.02
     final_share: Share = 0.001
     decay: Literal["exponential", "linear"] = "exponential"
     weight_decay: Share = 0.0

@@ -5,6 +5,7 @@ from flowkit import RunError
 from flowkit.brightflow.guard import Guard
 from flowkit.brightflow.learner import Learner
 from flowkit.brightflow.loader import Loader
+from flowkit.brightflow.muon import Muon
 from flowkit.brightflow.settings import Monitoring
 from flowkit.brightflow.world import World
 from flowkit.nets.architectures import build
@@ -31,7 +32,7 @@ def test_a_step_never_reads_a_value_back():
     """Tensors on the meta device have no values, so waiting for one would raise."""
     recipe = recipe_of(augmentation={"eraser": 1, "noise": 2}, loss={"scales": [1, 2]})
     learner = learner_of(recipe, device="meta")
-    learner.optimiser = torch.optim.Adam(learner.parameters.values())  # No fused kernel there.
+    learner.optimisers["adam"] = torch.optim.Adam(learner.parameters.values())  # Unfused.
     figures = learner.step([batch_of(recipe)], EVERYTHING, 1e-4)
     assert "self_supervision" in figures and all(value.is_meta for value in figures.values())
 
@@ -76,3 +77,16 @@ def test_a_short_run_cannot_outlast_the_guard():
     with pytest.raises(RunError, match="steps 1 to 25, the flow has collapsed"):
         for step in range(1, 41):
             guard.check(step, {"motion": 0.0})
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 3, 3), (20, 5, 1, 1)])
+def test_muon_steps_along_the_gradients_singular_vectors(shape):
+    kernel = torch.nn.Parameter(torch.zeros(shape))
+    kernel.grad = 50 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    optimiser = Muon([kernel], weight_decay=0)
+    optimiser.param_groups[0]["lr"] = 0.1
+    optimiser.step()
+    left, _, right = torch.linalg.svd(kernel.grad.flatten(1), full_matrices=False)
+    lengths = left.T @ kernel.detach().flatten(1) @ right.T / -0.1
+    assert (lengths.diag() - 1).abs().max() < 0.35
+    assert (lengths - lengths.diag().diag()).abs().max() < 1e-3

@@ -34,6 +34,8 @@ height = 48
 motion = 4
 [loss]
 scales = [1]
+[optimiser]
+muon_rate = 0.002
 [schedule]
 steps = 8
 teacher_alone_until = 2
@@ -211,7 +213,7 @@ def test_two_processes_train_as_one(cli, scenes):
 def test_fine_tuning_on_footage(cli, tiny, unbroken):
     save_frames(Path("clip"), 3)
     command = [*tiny, "--dataset", "frames", "--root", "clip", "--init", unbroken, "--steps", 2]
-    outcome = cli(*command, "--no-correction", "--json")
+    outcome = cli(*command, "--no-correction", "--set=optimiser.muon_rate=0", "--json")
     assert outcome.json["validation"] is None and "no scores" in outcome.err
     before, after = (
         load_file(run / "weights.safetensors") for run in (unbroken, Path("runs/frames"))
