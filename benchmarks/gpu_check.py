@@ -1,0 +1,60 @@
+"""Everything that needs a CUDA GPU, from the repository alone: `make gpu-check`."""
+
+import subprocess
+import sys
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import networks, training
+from flowkit.nets.architectures import build
+from flowkit.nets.estimator import NetworkEstimator
+from flowkit.nets.settings import ARCHITECTURES
+
+_REPEATS = 10
+_COMPILED_TOLERANCE = 0.05
+"""Mean pixels between two mixed-precision runs."""
+
+
+def time_network(name: str, device: str, repeats: int, *, compile: bool) -> bool:
+    """Print float32, mixed and perhaps compiled timings. True unless compiling moves the flow."""
+    variants = {"float32": {"precision": "float32"}, "default": {}}
+    if compile:
+        variants["compiled"] = {"compile": True}
+    scene, runs = networks.sintel_sized_scene(), {}
+    for label, options in variants.items():
+        torch.manual_seed(0)
+        estimator = NetworkEstimator(build(ARCHITECTURES[name]), device=device, **options)
+        runs[label] = partial(estimator.estimate, scene.first, scene.second)
+    flows = {label: run().flow for label, run in runs.items()}
+    seconds = networks.best_seconds(runs, repeats, device)
+    print(f"{name}:", ", ".join(f"{label} {1000 * s:.1f} ms" for label, s in seconds.items()))
+    moved = np.abs(flows["compiled"] - flows["default"]).mean() if compile else 0
+    return bool(moved < _COMPILED_TOLERANCE)
+
+
+def main() -> int:
+    if not torch.cuda.is_available():
+        print("gpu-check: torch sees no CUDA GPU, so nothing was checked", file=sys.stderr)
+        return 1
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", flush=True)
+    tests = [sys.executable, "-m", "pytest", "-q", "-k", "cuda"]
+    passed = {"tests": subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode == 0}
+    for name in ARCHITECTURES:  # Compiling is slow, so one network stands for all.
+        passed[name] = time_network(name, "cuda", _REPEATS, compile=name == "raft")
+    if find_spec("torchvision"):
+        for name in networks.PEERS:
+            passed[f"{name} against torchvision"] = networks.compare(name, "cuda", _REPEATS)
+    else:
+        print("torchvision is not installed, so the comparison with it was left out")
+    passed["training"] = training.gpu_check()
+    failed = [name for name, held in passed.items() if not held]
+    print(f"gpu-check failed: {', '.join(failed)}" if failed else "gpu-check passed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
