@@ -12,7 +12,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 _IGNORED_TAIL = 0.0002
 """The share of samples at each end of the range that may be hot or dead pixels."""
-_RANGE_SAMPLES = 200_000
+_RANGE_SAMPLES = 100_000
 _LEVELS = 4096
 
 
@@ -43,16 +43,23 @@ def _in_turn(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, 
 
 
 def stretched_planes(
-    first: np.ndarray, second: np.ndarray, both: Callable[..., tuple[Any, Any]] = _in_turn
+    first: np.ndarray,
+    second: np.ndarray,
+    both: Callable[..., tuple[Any, Any]] = _in_turn,
+    look_up: Callable[..., np.ndarray] = np.take,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn a checked pair into (C, H, W) float32 planes that together span [0, 1].
 
     C is 3 only when both images are in colour. The result does not depend on the data type, or
-    on which part of its range the pictures use. `both` runs two jobs, perhaps side by side.
+    on which part of its range the pictures use. A caller with threads and kernels
+    may lend `both`, to run two jobs, and a faster `look_up`.
     """
     own = both(lambda: _used_range(first), lambda: _used_range(second))
     ranges = _shared_ranges(first, second, np.array(own))
-    one, other = both(lambda: _stretched(first, *ranges[0]), lambda: _stretched(second, *ranges[1]))
+    one, other = both(
+        lambda: _stretched(first, *ranges[0], look_up),
+        lambda: _stretched(second, *ranges[1], look_up),
+    )
     if len(one) != len(other):
         return luma(one)[None], luma(other)[None]
     return one, other
@@ -111,7 +118,9 @@ def _shared_ranges(first: np.ndarray, second: np.ndarray, own: np.ndarray) -> np
     return np.array([low, high]) * scales
 
 
-def _stretched(image: np.ndarray, low: float, high: float) -> np.ndarray:
+def _stretched(
+    image: np.ndarray, low: float, high: float, look_up: Callable[..., np.ndarray]
+) -> np.ndarray:
     def stretch(values: np.ndarray) -> np.ndarray:
         scaled = (values.astype(np.float64) - low) * (_LEVELS / (high - low) if high > low else 0)
         # Snapping removes each data type's rounding error, which could tip a tie between two
@@ -121,5 +130,5 @@ def _stretched(image: np.ndarray, low: float, high: float) -> np.ndarray:
 
     planes = np.moveaxis(image, 2, 0)
     if image.dtype in (np.uint8, np.uint16):
-        return stretch(np.arange(full_scale(image) + 1)).take(planes)
+        return look_up(stretch(np.arange(full_scale(image) + 1)), planes)
     return stretch(planes)

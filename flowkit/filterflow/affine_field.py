@@ -12,13 +12,16 @@ from flowkit.filterflow.jit import Workers, helper, kernel
 from flowkit.filterflow.matches import Matches
 from flowkit.filterflow.planes import closest_marked
 from flowkit.filterflow.segments import Segments, nearest_among
-from flowkit.filterflow.simd import LANES, read, spread, sqrt, total
+from flowkit.filterflow.simd import LANES, read, spread, total
 
 _FALLOFF, _FALLOFF_GROWTH = 3.0, 0.3
 """Weights fade over this distance along the image, and more slowly far from any match."""
 _INLIER, _INLIER_SHARE = 2.0, 0.05
 """A match supports a model within these pixels plus this share of its length."""
 _CANDIDATES = 12
+_ALIKE = 0.25
+"""A candidate within this share of the inlier distance is left to the refit."""
+_NEGLIGIBLE = 0.002
 _RIDGE = 1.0
 _X, _Y, _U, _V, _WEIGHT = range(5)
 
@@ -43,6 +46,7 @@ def fit_field(
     reached = np.isfinite(distances[:, 0])
     closest = np.where(reached, distances[:, 0], np.float32(0))[:, None]
     weights = np.exp((closest - distances) / (_FALLOFF + _FALLOFF_GROWTH * closest))
+    weights[weights < _NEGLIGIBLE] = 0
     for number in range(rounds):
         arguments = held, found, weights, models.copy(), number, models
         workers.run(_improve, count, *arguments, pieces=8)
@@ -98,6 +102,19 @@ def _residuals(held: np.ndarray, k: int, model: Any, x: float, y: float) -> Any:
 
 
 @helper
+def _misfit(
+    held: np.ndarray, found: Any, weights: Any, model: Any, x: float, y: float, inlier: float
+) -> float:
+    cost = spread(0, np.float32, LANES)
+    for n in range(len(found)):
+        _, _, miss_u, miss_v, reliability = _residuals(held, found[n], model, x, y)
+        # Within 4% of the length, without a square root.
+        miss = 0.96 * max(abs(miss_u), abs(miss_v)) + 0.4 * min(abs(miss_u), abs(miss_v))
+        cost += min(miss, inlier) * reliability * weights[n]
+    return total(cost)
+
+
+@helper
 def _refitted(
     held: np.ndarray, found: Any, weights: Any, model: Any, x: float, y: float, scale: float
 ) -> Any:
@@ -147,26 +164,30 @@ def _improve(
     stop: int,
 ) -> None:
     """Adopt whichever nearby model the support agrees with most, and refit it."""
-    support = found.shape[1]
     for k in range(start, stop):
+        support = 0
+        while support < found.shape[1] and weights[k, support] > 0:
+            support += 1
         x, y, closest = before[k, 6], before[k, 7], found[k, 0]
         speed = np.sqrt(before[closest, 0] ** 2 + before[closest, 3] ** 2)
         inlier = _INLIER + _INLIER_SHARE * speed
-        model, best = _seen_from(before, k, x, y), 1e30
-        for turn in range(_CANDIDATES + 1):
+        model, best = _seen_from(before, k, x, y), -1.0
+        for turn in range(1, min(_CANDIDATES, support) + 1):
             # The closest few, then ever sparser picks that differ from round to round.
-            skipped = turn * turn * (support - _CANDIDATES) // _CANDIDATES**2 + number * (turn > 4)
-            source = found[k, min(turn - 1 + skipped, support - 1)] if turn else k
+            skipped = turn * turn * max(support - _CANDIDATES, 0) // _CANDIDATES**2 + number * (
+                turn > 4
+            )
+            source = found[k, min(turn - 1 + skipped, support - 1)]
             candidate = _seen_from(before, source, x, y)
-            cost = spread(0, np.float32, LANES)
-            for n in range(support):
-                _, _, miss_u, miss_v, reliability = _residuals(held, found[k, n], candidate, x, y)
-                miss = sqrt(miss_u * miss_u + miss_v * miss_v)
-                cost += min(miss, inlier) * reliability * weights[k, n]
-            if total(cost) < best:
-                model, best = candidate, total(cost)
+            if abs(candidate[0] - model[0]) + abs(candidate[3] - model[3]) < _ALIKE * inlier:
+                continue
+            if best < 0:
+                best = _misfit(held, found[k, :support], weights[k], model, x, y, inlier)
+            cost = _misfit(held, found[k, :support], weights[k], candidate, x, y, inlier)
+            if cost < best:
+                model, best = candidate, cost
         for _ in range(2):
-            model = _refitted(held, found[k], weights[k], model, x, y, 0.7 * inlier)
+            model = _refitted(held, found[k, :support], weights[k], model, x, y, 0.7 * inlier)
         for c in range(6):
             models[k, c] = model[c]
 

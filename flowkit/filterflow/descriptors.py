@@ -46,12 +46,11 @@ def describe(image: np.ndarray, workers: Workers) -> Descriptors:
 
 @helper
 def descriptor_at(image: Descriptors, y: int, x: int) -> Any:
-    cells, column = image.cells, image.columns[np.uint64(x)]
+    cells, step = image.cells, SPACING * image.cells.shape[1]
+    at = y * cells.shape[1] + image.columns[np.uint64(x)]
     return (
-        join(read(cells, (y, column), 32), read(cells, (y + SPACING, column), 32)),
-        join(
-            read(cells, (y + 2 * SPACING, column), 32), read(cells, (y + 3 * SPACING, column), 32)
-        ),
+        join(read(cells, (0, at), 32), read(cells, (0, at + step), 32)),
+        join(read(cells, (0, at + 2 * step), 32), read(cells, (0, at + 3 * step), 32)),
     )
 
 

@@ -13,9 +13,9 @@ from flowkit.filterflow.filters import bilinear_filters
 from flowkit.filterflow.guesses import checked_guess
 from flowkit.filterflow.jit import Workers, available_cores
 from flowkit.filterflow.paper.settings import PaperSettings
-from flowkit.filterflow.refinement import refine_flow
+from flowkit.filterflow.planes import interleaved, planes_of
 from flowkit.filterflow.settings import Mode, Preset, Settings
-from flowkit.pairs import checked_pair, stretched_planes
+from flowkit.pairs import checked_pair
 from flowkit.types import Estimate
 
 
@@ -76,11 +76,12 @@ class FilterFlow:
             self.settings.paper.check_memory(first.shape[0], first.shape[1], mode)
         progress = self._on_progress or (lambda _: None)
         with Workers(self.threads) as workers:
-            planes = stretched_planes(first, second, workers.both)
+            planes = planes_of(first, second, workers)
             found = modes.SOLVERS[mode](modes.Job(*planes, guess, self.settings, workers, progress))
+            flow = interleaved(np.ascontiguousarray(found.flow), workers)
         progress(1.0)
         return FilterEstimate(
-            np.stack(tuple(found.flow), axis=2),
+            flow,
             -found.flow[0] if mode == "stereo" else None,
             found.affine,
             found.occluded,
@@ -91,12 +92,14 @@ class FilterFlow:
 
     def refine(self, first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> FilterEstimate:
         """Run only the sub-pixel stage, on dense flow from another method."""
+        from flowkit.filterflow.refinement import refine_flow
+
         first, second = checked_pair(first, second)
         start = checked_guess(flow, first)
         if not np.isfinite(start).all():
             raise InputError("the flow to refine has unknown values")
         with Workers(self.threads) as workers:
-            planes = stretched_planes(first, second, workers.both)
+            planes = planes_of(first, second, workers)
             refined, occluded = refine_flow(*planes, start, workers)
-        flow = np.stack(tuple(refined), axis=2)
+            flow = interleaved(refined, workers)
         return FilterEstimate(flow, occluded=occluded, second_shape=second.shape[:2])

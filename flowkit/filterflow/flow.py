@@ -73,7 +73,7 @@ def solve_flow(
     for level in range(finest - 1, -1, -1):
         height, width = firsts[level].shape[1:]
         flow = doubled_flow(flow, (height, width), workers)
-        hidden = hidden.repeat(2, axis=1).repeat(2, axis=0)[:height, :width]
+        hidden = (hidden * np.uint16(0x0101)).view(bool).repeat(2, axis=0)[:height, :width]
     return FlowSolution(flow, hidden, np.count_nonzero(matches.weights) / matches.weights.size)
 
 

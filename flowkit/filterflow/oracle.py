@@ -7,6 +7,7 @@ import numpy as np
 
 from flowkit.filterflow.descriptors import Descriptors, descriptor_at, tap_cost
 from flowkit.filterflow.jit import Workers, helper, kernel
+from flowkit.filterflow.simd import cast, ramp, spread, where, write
 
 _BAND = 24
 """Seed rows that a sweep treats in sequence. Fixed, so that the thread count changes nothing."""
@@ -14,7 +15,12 @@ _COUPLING = 8
 """The price of each pixel of disagreement with a neighbour, up to `_COUPLING_REACH` pixels."""
 _COUPLING_REACH = 4
 _FINE_STRIDE, _COARSE_STRIDE = 3, 2
-_NEVER = 1 << 30
+_TRIES = 8
+_NEAR = 8
+_CALM = 2
+_EXTRA = (0, 1, 3)
+"""Further sweeps on the finest level, the next, and the cheap ones beyond."""
+_NEVER = 1 << 26
 
 
 class Taps(NamedTuple):
@@ -48,8 +54,8 @@ def search(
         backward = _inherited(second, first, stride, backward, 2, workers)
         levels.insert(0, TwoWays(first, second, forward, backward))
         anywhere = max(first.width, first.height) // 2
-        radius = anywhere if level > 1 or len(levels) == 1 else 8 if level else 2
-        _improve(levels[0], sweeps + 1 if level else sweeps, radius, workers)
+        radius = anywhere if level > 1 or len(levels) == 1 else _NEAR if level else 2
+        _improve(levels[0], sweeps + _EXTRA[min(level, 2)], radius, workers)
     return levels
 
 
@@ -87,11 +93,12 @@ def _improve(level: TwoWays, sweeps: int, radius: int, workers: Workers) -> None
     first, second, forward, backward = level
     for number in range(sweeps):
         shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
+        calm = _CALM if number and radius <= _NEAR else -1
         for here, there, taps, reverse in (level, (second, first, backward, forward)):
             before, hints = taps.offsets.copy(), taps.offsets.copy()
             _invert(reverse, hints)
             bands = -(-(len(hints) + shift) // _BAND)
-            arguments = here, there, taps, before, hints, number, shift, radius
+            arguments = here, there, taps, before, hints, number, shift, radius, calm
             workers.run(_sweep, bands, *arguments, least=1, pieces=8)
 
 
@@ -144,17 +151,28 @@ def _invert(reverse: Taps, hints: np.ndarray) -> None:
 
 
 @helper
-def _coupling(u: int, v: int, around: Any) -> int:
-    disagreement = 0
-    for other_u, other_v in around:
-        disagreement += min(abs(u - other_u) + abs(v - other_v), _COUPLING_REACH)
+def _coupling(us: Any, vs: Any, around: Any) -> Any:
+    disagreement = spread(0, np.int32, _TRIES)
+    for u, v in around:
+        disagreement += min(abs(us - u) + abs(vs - v), _COUPLING_REACH)
     return _COUPLING * disagreement
+
+
+@helper
+def _jumps(seed: int, radius: int, octaves: int) -> Any:
+    """A random u and v for each lane, each within the radius halved a random number of times."""
+    bits = (ramp(np.uint32, _TRIES) + seed * _TRIES) * 0x9E3779B1
+    bits = (bits ^ bits >> 15) * 0x85EBCA6B
+    bits = cast(bits ^ bits >> 13, np.int32)
+    reach = radius >> ((bits >> 24) * octaves >> 8)
+    span = 2 * reach + 1
+    return ((bits & 4095) * span >> 12) - reach, ((bits >> 12 & 4095) * span >> 12) - reach
 
 
 @helper
 def _offset(offsets: np.ndarray, i: int, j: int) -> tuple[Any, Any]:
     row, column = np.uint64(i), np.uint64(j)
-    return np.int64(offsets[row, column, 0]), np.int64(offsets[row, column, 1])
+    return offsets[row, column, 0], offsets[row, column, 1]
 
 
 @kernel
@@ -167,12 +185,17 @@ def _sweep(
     number: int,
     shift: int,
     radius: int,
+    calm: int,
     start: int,
     stop: int,
 ) -> None:
-    """Each seed tries its neighbours' taps, its hint, then random ones ever closer to its own."""
+    """Each seed tries its four neighbours' taps, its hint, and three random ones near its own.
+
+    A seed rests while those five differ from its own by `calm` pixels or less in all.
+    """
     rows, columns = taps.costs.shape
-    offsets = taps.offsets
+    offsets, lanes, octaves = taps.offsets, ramp(np.int32, _TRIES), int(np.log2(radius)) + 1
+    tries = np.empty((3, _TRIES), np.int32)
     for band in range(start, stop):
         first, last = max(band * _BAND - shift, 0), min((band + 1) * _BAND - shift, rows) - 1
         for step_i in range(last - first + 1):
@@ -188,31 +211,31 @@ def _sweep(
                     _offset(above, max(i - 1, 0), j),
                     _offset(below, min(i + 1, rows - 1), j),
                 )
-                own = descriptor_at(here, y, x)
-                (u, v), cost = _offset(offsets, i, j), taps.costs[i, j]
-                best = cost + _coupling(u, v, around)
-                state = np.uint64((number * rows + i) * columns + j + 1)
-                state *= np.uint64(0x9E3779B97F4A7C15)
-                reach, tried = radius, 0
-                while reach:
-                    if tried < 4:
-                        new_u, new_v = around[tried]
-                    elif tried == 4:
-                        new_u, new_v = _offset(hints, i, j)
-                    else:
-                        state = (state ^ state >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
-                        bits = np.int64(state >> np.uint64(32))
-                        new_u = u - reach + ((bits >> 16) * (2 * reach + 1) >> 16)
-                        new_v = v - reach + ((bits & 65535) * (2 * reach + 1) >> 16)
-                        reach //= 2
-                    tried += 1
-                    if new_u == u and new_v == v:
-                        continue
-                    if not (0 <= x + new_u < there.width and 0 <= y + new_v < there.height):
-                        continue
-                    new_cost = tap_cost(own, there, y + new_v, x + new_u)
-                    if new_cost < best:
-                        energy = new_cost + _coupling(new_u, new_v, around)
-                        if energy < best:
-                            best, cost, u, v = energy, new_cost, new_u, new_v
-                offsets[i, j, 0], offsets[i, j, 1], taps.costs[i, j] = u, v, cost
+                (u, v), cost = _offset(offsets, i, j), taps.costs[np.uint64(i), np.uint64(j)]
+                hint = _offset(hints, i, j)
+                unrest = abs(hint[0] - u) + abs(hint[1] - v)
+                for other_u, other_v in around:
+                    unrest += abs(other_u - u) + abs(other_v - v)
+                if unrest <= calm:
+                    continue
+                jump_u, jump_v = _jumps((number * rows + i) * columns + j, radius, octaves)
+                us, vs = jump_u + u, jump_v + v
+                for lane, (other_u, other_v) in enumerate(around + (hint,)):  # noqa: RUF005
+                    us, vs = where(lanes == lane, other_u, us), where(lanes == lane, other_v, vs)
+                xs, ys = min(max(us + x, 0), there.width - 1), min(max(vs + y, 0), there.height - 1)
+                inside = (xs == us + x) & (ys == vs + y)
+                write(tries, (0, 0), xs)
+                write(tries, (1, 0), ys)
+                write(tries, (2, 0), where(inside, _coupling(us, vs, around), _NEVER))
+
+                staying = spread(u, np.int32, _TRIES), spread(v, np.int32, _TRIES)
+                kept = (cost + _coupling(staying[0], staying[1], around)[0]) * _TRIES
+                own, best = descriptor_at(here, y, x), kept
+                for lane in range(_TRIES):
+                    energy = tap_cost(own, there, tries[1, lane], tries[0, lane]) + tries[2, lane]
+                    best = min(best, energy * _TRIES + lane)
+                if best < kept:
+                    lane, row, column = np.uint64(best % _TRIES), np.uint64(i), np.uint64(j)
+                    offsets[row, column, 0] = tries[0, lane] - x
+                    offsets[row, column, 1] = tries[1, lane] - y
+                    taps.costs[row, column] = best // _TRIES - tries[2, lane]

@@ -3,7 +3,34 @@
 import numpy as np
 
 from flowkit.filterflow.jit import Workers, kernel
-from flowkit.filterflow.simd import LANES, join, load, pick, spread, store, weave
+from flowkit.filterflow.simd import LANES, join, load, pick, read, store, weave, write
+from flowkit.pairs import stretched_planes
+
+
+def planes_of(
+    first: np.ndarray, second: np.ndarray, workers: Workers
+) -> tuple[np.ndarray, np.ndarray]:
+    """A checked pair as planes that span [0, 1]."""
+
+    def look_up(table: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        pixels = np.moveaxis(planes, 0, 2)
+        if pixels.dtype != np.uint8:
+            return table.take(planes)
+        out = np.empty(planes.shape, np.float32)
+        # One kind of array, so that nothing is compiled twice.
+        flat = np.ascontiguousarray(pixels).reshape(-1)
+        flat.flags.writeable = False
+        _look_up(table, flat, out.reshape(len(out), -1))
+        return out
+
+    return stretched_planes(first, second, workers.both, look_up)
+
+
+def interleaved(flow: np.ndarray, workers: Workers) -> np.ndarray:
+    """(2, H, W) flow as (H, W, 2)."""
+    out = np.empty((*flow.shape[1:], 2), np.float32)
+    workers.run(_interleave, len(out), flow, out.reshape(len(out), -1), least=48)
+    return out
 
 
 def gaussian_taps(sigma: float) -> np.ndarray:
@@ -56,6 +83,21 @@ def matrix_flow(matrix: np.ndarray, shape: tuple[int, ...], workers: Workers) ->
 
 
 @kernel
+def _look_up(table: np.ndarray, pixels: np.ndarray, out: np.ndarray) -> None:
+    channels, count = out.shape
+    for c in range(channels):
+        for pixel in range(count):
+            out[c, pixel] = table[pixels[np.uint64(pixel * channels + c)]]
+
+
+@kernel
+def _interleave(flow: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    for y in range(start, stop):
+        for x in range(0, flow.shape[2], LANES):
+            store(out, (y, 2 * x), weave(load(flow, (0, y, x)), load(flow, (1, y, x))))
+
+
+@kernel
 def _flow_of(motion: np.ndarray, flow: np.ndarray, start: int, stop: int) -> None:
     for c in range(2):
         for y in range(start, stop):
@@ -75,21 +117,28 @@ def _repeat(planes: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
 
 @kernel
 def _blur(planes: np.ndarray, taps: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
-    channels, _, width = planes.shape
-    radius = len(taps) // 2
-    row = np.empty((1, width), np.float32)
-    for channel in range(channels):
+    channels, height, width = planes.shape
+    radius, whole = len(taps) // 2, width - width % LANES
+    row = np.zeros(width + 2 * radius + LANES, np.float32)
+    for c in range(channels):
         for y in range(start, stop):
             for x in range(0, width, LANES):
-                value = spread(0, np.float32, LANES)
-                for k in range(len(taps)):
-                    value += load(planes, (channel, y + k - radius, x)) * taps[k]
-                store(row, (0, x), value)
+                write(row, (x + radius,), load(planes, (c, y, x)) * taps[radius])
+            for k in range(1, radius + 1):
+                up, down, tap = max(y - k, 0), min(y + k, height - 1), taps[radius + k]
+                for x in range(0, whole, LANES):
+                    pair = read(planes, (c, up, x), LANES) + read(planes, (c, down, x), LANES)
+                    write(row, (x + radius,), read(row, (x + radius,), LANES) + pair * tap)
+                for x in range(whole, width):
+                    row[x + radius] += (planes[c, up, x] + planes[c, down, x]) * tap
+            for k in range(radius):
+                row[k], row[width + radius + k] = row[radius], row[width + radius - 1]
             for x in range(0, width, LANES):
-                value = spread(0, np.float32, LANES)
-                for k in range(len(taps)):
-                    value += load(row, (0, x + k - radius)) * taps[k]
-                store(out, (channel, y, x), value)
+                value = read(row, (x + radius,), LANES) * taps[radius]
+                for k in range(radius):
+                    pair = read(row, (x + k,), LANES) + read(row, (x + 2 * radius - k,), LANES)
+                    value += pair * taps[k]
+                store(out, (c, y, x), value)
 
 
 @kernel

@@ -9,8 +9,8 @@ from flowkit.filterflow.planes import blurred, doubled_flow, doubled_slopes, hal
 from flowkit.filterflow.sliding import Slider
 from flowkit.filterflow.tone import matched_tone
 
-_COARSE_SLIDES, _FINE_SLIDES, _MEDIAN_RADIUS = 3, 3, 3
-_STEEPEST = 0.3
+_COARSE_SLIDES, _FINE_SLIDES, _MEDIAN_RADIUS = 4, 3, 3
+_STEEPEST, _SPREAD = 0.2, 8.0
 
 
 def refine_flow(
@@ -43,6 +43,3 @@ def _slopes(flow: np.ndarray, workers: Workers) -> np.ndarray:
     slopes = np.stack([by_x[0], by_y[0], by_x[1], by_y[1]])
     smooth = (np.abs(slopes).max(axis=0, keepdims=True) < _STEEPEST).astype(np.float32)
     return blurred(slopes * smooth, _SPREAD, workers) / (blurred(smooth, _SPREAD, workers) + 1e-3)
-
-
-_SPREAD = 4.0

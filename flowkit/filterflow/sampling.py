@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowkit.filterflow.jit import Workers, kernel
-from flowkit.filterflow.simd import pick, read
+from flowkit.filterflow.simd import LANES, cast, load, pick, ramp, read, store, weave, write
 from flowkit.filterflow.tone import UNCHANGED, Tone
 
 # Catmull–Rom weights as polynomials in the fraction, highest power first.
@@ -13,7 +13,7 @@ _CUBIC = np.array(
 
 
 class Sampler:
-    """Up to four planes, stored pixel by pixel so that one vector holds a row of four taps."""
+    """One or three planes, stored pixel by pixel so that one vector holds a row of four taps."""
 
     def __init__(self, planes: np.ndarray, workers: Workers, tone: Tone = UNCHANGED) -> None:
         self._channels, height, width = planes.shape
@@ -33,14 +33,14 @@ class Sampler:
 def _interleave(
     planes: np.ndarray, gain: np.ndarray, offset: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
-    (channels, height, width), zero = planes.shape, np.float32(0)
+    channels, _, width = planes.shape
+    rows, green, blue = out.reshape(len(out), -1), channels // 2, channels - 1
     for y in range(start, stop):
-        row = np.uint64(min(max(y - 1, 0), height - 1))
-        for x in range(width + 3):
-            column = np.uint64(min(max(x - 1, 0), width - 1))
-            for c in range(4):
-                value = planes[c, row, column] * gain[c] + offset[c] if c < channels else zero
-                out[np.uint64(y), x, c] = value
+        for x in range(0, width + 3, LANES):
+            first = load(planes, (0, y - 1, x - 1)) * gain[0] + offset[0]
+            second = load(planes, (green, y - 1, x - 1)) * gain[green] + offset[green]
+            third = load(planes, (blue, y - 1, x - 1)) * gain[blue] + offset[blue]
+            store(rows, (y, 4 * x), weave(weave(first, third), weave(second, second)))
 
 
 @kernel
@@ -48,30 +48,37 @@ def _warp(
     pixels: np.ndarray, flow: np.ndarray, cubic: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
     channels, _, width = out.shape
-    last_y, last_x = np.float32(pixels.shape[0] - 4), np.float32(pixels.shape[1] - 4)
+    last_y, last_x = pixels.shape[0] - 4, pixels.shape[1] - 4
     c0, c1 = read(cubic, (0, 0), 16), read(cubic, (1, 0), 16)
     c2, c3 = read(cubic, (2, 0), 16), read(cubic, (3, 0), 16)
-    corners, fractions = np.empty((2, width), np.int32), np.empty((2, width), np.float32)
-    zero = np.float32(0)
+    flat, pitch = pixels.ravel(), 4 * pixels.shape[1]
+    padded = -(-width // LANES) * LANES
+    corners, weights = np.empty(padded, np.int32), np.empty((5, padded), np.float32)
+    row = np.zeros(4 * padded, np.float32)
     for y in range(start, stop):
-        us, vs = flow[0, y], flow[1, y]
-        for x in range(width):
+        for x in range(0, width, LANES):
             # In this order a NaN becomes zero, and cannot lead outside the array.
-            at_x = min(max(zero, np.float32(x) + us[x]), last_x)
-            at_y = min(max(zero, np.float32(y) + vs[x]), last_y)
-            corners[0, x], corners[1, x] = np.int32(at_x), np.int32(at_y)
-            fractions[0, x], fractions[1, x] = at_x - np.floor(at_x), at_y - np.floor(at_y)
+            at_x = min(max(load(flow, (0, y, x)) + (ramp(np.float32, LANES) + x), 0), last_x)
+            at_y = min(max(load(flow, (1, y, x)) + y, 0), last_y)
+            left, top = cast(at_x, np.int32), cast(at_y, np.int32)
+            fy = at_y - cast(top, np.float32)
+            write(corners, (x,), top * pitch + 4 * left)
+            write(weights, (4, x), at_x - cast(left, np.float32))
+            for k in range(4):
+                weight = ((fy * cubic[0, 4 * k] + cubic[1, 4 * k]) * fy + cubic[2, 4 * k]) * fy
+                write(weights, (k, x), weight + cubic[3, 4 * k])
         for x in range(width):
-            left, top, fx, fy = corners[0, x], corners[1, x], fractions[0, x], fractions[1, x]
-            down = ((c0 * fy + c1) * fy + c2) * fy + c3
+            corner, fx = corners[x], weights[4, x]
             taps = (
-                read(pixels, (top, left, 0), 16) * down[0]
-                + read(pixels, (top + 1, left, 0), 16) * down[4]
-                + read(pixels, (top + 2, left, 0), 16) * down[8]
-                + read(pixels, (top + 3, left, 0), 16) * down[12]
+                read(flat, (corner,), 16) * weights[0, x]
+                + read(flat, (corner + pitch,), 16) * weights[1, x]
+                + read(flat, (corner + 2 * pitch,), 16) * weights[2, x]
+                + read(flat, (corner + 3 * pitch,), 16) * weights[3, x]
             ) * (((c0 * fx + c1) * fx + c2) * fx + c3)
             pairs = pick(taps, 0, 1, 8) + pick(taps, 8, 1, 8)
-            pixel = pick(pairs, 0, 1, 4) + pick(pairs, 4, 1, 4)
-            for c in range(4):
-                if c < channels:
-                    out[c, np.uint64(y), x] = pixel[c]
+            write(row, (4 * x,), pick(pairs, 0, 1, 4) + pick(pairs, 4, 1, 4))
+        for x in range(0, width, LANES):
+            mixed = read(row, (4 * x,), 64)
+            planes = pick(mixed, 0, 4, LANES), pick(mixed, 1, 4, LANES), pick(mixed, 2, 4, LANES)
+            for c in range(channels):
+                store(out, (c, y, x), planes[c])

@@ -28,7 +28,7 @@ class Effort:
     fit_rounds: int = 3
     slides: int = 2
     fine_slides: int = 3
-    median_radius: int = 3
+    median_radius: int = 2
 
 
 FLOW_EFFORTS = {
@@ -45,7 +45,9 @@ FLOW_EFFORTS = {
     ),
 }
 STEREO_EFFORTS = {
-    "default": Effort(segment_size=7, segment_rounds=2, fit_rounds=2, fine_slides=1),
+    "default": Effort(
+        segment_size=7, segment_rounds=2, fit_rounds=2, fine_slides=1, median_radius=3
+    ),
     "fast": Effort(
         segment_size=10, segment_rounds=1, support=16, fit_rounds=1, fine_slides=0, median_radius=0
     ),

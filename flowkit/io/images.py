@@ -50,13 +50,22 @@ def read_image(path: PathLike) -> np.ndarray:
 
 
 def write_image(path: PathLike, image: np.ndarray) -> None:
-    """Write an 8-bit grey or RGB picture in the format that the extension names."""
+    """Write a grey or RGB image, at its own bit depth, in the format that the extension names."""
     import imageio.v3 as iio
 
     suffix = Path(path).suffix.lower()
     if suffix not in IMAGE_SUFFIXES:
         raise InputError(f"{path}: not a picture's extension; use .png, .jpg, .webp or .tif")
-    write_atomically(path, iio.imwrite("<bytes>", image, plugin="pillow", extension=suffix))
+    if image.dtype == np.uint8:
+        content = iio.imwrite("<bytes>", image, plugin="pillow", extension=suffix)
+    elif suffix in (".tif", ".tiff"):
+        layout = "rgb" if image.ndim == 3 else "minisblack"
+        content = iio.imwrite("<bytes>", image, extension=".tif", photometric=layout)
+    elif suffix == ".png" and image.dtype == np.uint16:
+        content = png.encode(image)
+    else:
+        raise InputError(f"{path}: this format cannot hold {image.dtype} values; use .tif")
+    write_atomically(path, content)
 
 
 def _read_with_pillow(stream: BinaryIO) -> np.ndarray:

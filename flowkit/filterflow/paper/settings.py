@@ -32,7 +32,7 @@ _LARGEST_WEIGHT = 1e6
 class PaperSettings:
     """The defaults improve on their start. `PRINTED` has the paper's own values."""
 
-    window: int = 5
+    window: int = 7
     """The side of each filter in pixels, an odd number; in stereo, the length of its one row."""
     epochs: int = 40
     """Visits to every pixel at each level of the pyramid."""
@@ -48,9 +48,9 @@ class PaperSettings:
     """Move weight between two taps by line search, or toward one by 2 / (kappa + epoch + 2)."""
     kappa: float = 7000.0
     """The paper's κ, which shortens scheduled steps."""
-    group_norm: float = 0.02
+    group_norm: float = 0.04
     """The paper's λ₁: the weight of the group norm over the filter matrix's columns."""
-    variance: float = 0.02
+    variance: float = 0.04
     """The weight of each filter's linearised spatial variance."""
     coupling: float = 0.4
     """The paper's λ₂: the starting weight that ties a filter's centroid to its affine motion."""

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from benchmarks.warps import homography_distance, oxford_pairs
+from flowkit import FilterFlow, InputError
+from tests.filterflow.scenes import moved, noise, photo
+
+
+def about_centres(degrees, zoom, first_shape, second_shape, shear=0.05):
+    turn = zoom * np.exp(1j * np.radians(degrees))
+    linear = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]]) @ [[1, shear], [0, 1]]
+    first_centre, second_centre = (np.array(s[1::-1]) / 2 for s in (first_shape, second_shape))
+    return np.column_stack([linear, second_centre - linear @ first_centre + (9.3, -6.1)])
+
+
+def corner_error(found, matrix, shape):
+    corners = np.array([[0, shape[1]] * 2, [0, 0, shape[0], shape[0]], [1] * 4])
+    return np.hypot(*((found - matrix) @ corners)).max()
+
+
+def align(first, second, preset="default", init=None):
+    return FilterFlow("affine", preset).estimate(first, second, init)
+
+
+@pytest.mark.parametrize(("degrees", "zoom"), [(0, 1), (37, 0.5), (90, 2), (180, 1.2), (-115, 0.7)])
+def test_any_turn_and_zoom_between_different_sizes(degrees, zoom):
+    first = photo("chelsea")
+    matrix = about_centres(degrees, zoom, first.shape, (380, 330))
+    result = align(first, moved(first, matrix, (380, 330)))
+    assert corner_error(result.affine, matrix, first.shape) < 0.1
+    assert result.report["inlier_share"] > 0.8 and result.report["residual"] < 0.3
+    np.testing.assert_allclose(result.flow[20, 70], matrix @ (70, 20, 1) - (70, 20), atol=0.1)
+    assert not result.occluded[150, 225]
+    assert result.occluded[0, 0] == (zoom > 0.5)
+
+
+@pytest.mark.parametrize(("preset", "limit"), [("default", 0.2), ("fast", 0.4), ("paper", 0.4)])
+def test_exposure_blur_and_noise(preset, limit):
+    first = photo()[:320, 60:460]
+    matrix = about_centres(20, 0.9, first.shape, first.shape)
+    second = ndimage.gaussian_filter(moved(first, matrix) / 255, (1.5, 1.5, 0))
+    second = 0.6 * second**1.4 + np.random.default_rng(0).normal(0, 0.01, second.shape)
+    assert corner_error(align(first / 255, second, preset).affine, matrix, first.shape) < limit
+
+
+@pytest.mark.parametrize("slip", [2, 25])
+def test_a_bold_moving_foreground_is_left_out(slip):
+    first = photo("chelsea").copy()
+    matrix = about_centres(10, 1, first.shape, first.shape)
+    second, mask = moved(first, matrix), np.zeros(first.shape[:2], np.uint8)
+    first[70:230, 120:330], mask[70:230, 120:330] = 255 * (noise((160, 210))[..., None] > 0.5), 255
+    own = matrix + np.array([[0, 0, slip], [0, 0, 0]])
+    covered = moved(mask, own) > 127
+    second[covered] = moved(first, own)[covered]
+    result = align(first, second)
+    assert corner_error(result.affine, matrix, first.shape) < 0.1
+    assert 0.5 < result.report["inlier_share"] < 0.85
+
+
+def test_a_small_template_is_found_in_a_large_image():
+    result = align(photo()[60:160, 170:290], photo())
+    np.testing.assert_allclose(result.affine, [[1, 0, 170], [0, 1, 60]], atol=0.01)
+
+
+@pytest.mark.parametrize("side", [32, 64])
+def test_small_images(side):
+    image = noise((side + 2, side + 1), sigma=2)
+    np.testing.assert_allclose(align(image[2:, 1:], image[:-2, :-1]).affine[:, 2], (1, 2), atol=0.1)
+
+
+def test_a_guess_decides_between_repeats_of_a_pattern():
+    first = np.tile(noise((32, 32), sigma=2), (6, 8))
+    second = np.roll(first, 3, axis=1)
+    assert align(first, second).affine[0, 2] == pytest.approx(3, abs=0.01)
+    guess = np.array([[1, 0, 34], [0, 1, 0]])
+    assert align(first, second, init=guess).affine[0, 2] == pytest.approx(35, abs=0.01)
+
+
+STRIPES = np.tile(noise((1, 300)), (200, 1))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (photo(), photo("coffee")),
+        (photo("clock"), photo("moon")),
+        (noise((200, 200), 1, 6), noise((200, 200), 2, 6)),
+        (np.ones((100, 100)), np.ones((100, 100))),
+        (np.ones((8, 8)), photo()),
+        (STRIPES, np.roll(STRIPES, 2, axis=1)),
+    ],
+)
+def test_unrelated_or_undetermined_images_are_refused(pair):
+    with pytest.raises(InputError, match="no affine map aligns"):
+        align(*pair)
+
+
+def test_oxford_pairs_are_near_the_best_possible_map(benchmark_data):
+    pairs = list(oxford_pairs(benchmark_data))
+    if not pairs:
+        pytest.skip("FLOWKIT_DATA has no oxford-affine folder")
+    for pair in pairs:
+        distance = homography_distance(align(pair.first, pair.second).affine, pair)
+        assert distance < homography_distance(None, pair) + 0.6
