@@ -57,8 +57,8 @@ def stretched_planes(
     own = both(lambda: _used_range(first), lambda: _used_range(second))
     ranges = _shared_ranges(first, second, np.array(own))
     one, other = both(
-        lambda: _stretched(first, *ranges[0], look_up),
-        lambda: _stretched(second, *ranges[1], look_up),
+        lambda: _stretched(first, ranges[0], look_up),
+        lambda: _stretched(second, ranges[1], look_up),
     )
     if len(one) != len(other):
         return luma(one)[None], luma(other)[None]
@@ -119,8 +119,10 @@ def _shared_ranges(first: np.ndarray, second: np.ndarray, own: np.ndarray) -> np
 
 
 def _stretched(
-    image: np.ndarray, low: float, high: float, look_up: Callable[..., np.ndarray]
+    image: np.ndarray, limits: np.ndarray, look_up: Callable[..., np.ndarray]
 ) -> np.ndarray:
+    low, high = limits
+
     def stretch(values: np.ndarray) -> np.ndarray:
         scaled = (values.astype(np.float64) - low) * (_LEVELS / (high - low) if high > low else 0)
         # Snapping removes each data type's rounding error, which could tip a tie between two

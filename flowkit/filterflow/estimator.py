@@ -9,6 +9,7 @@ import numpy as np
 
 from flowkit.errors import InputError
 from flowkit.filterflow import modes
+from flowkit.filterflow.descriptors import Describer
 from flowkit.filterflow.filters import bilinear_filters
 from flowkit.filterflow.guesses import checked_guess
 from flowkit.filterflow.jit import Workers, available_cores
@@ -57,6 +58,7 @@ class FilterFlow:
         self.settings = Settings(mode, preset, min_disparity, max_disparity, paper)
         self.threads = int(threads or available_cores())
         self._on_progress = on_progress
+        self._describer = Describer()
 
     def describe(self) -> dict[str, Any]:
         """The settings, as plain JSON values."""
@@ -77,7 +79,8 @@ class FilterFlow:
         progress = self._on_progress or (lambda _: None)
         with Workers(self.threads) as workers:
             planes = planes_of(first, second, workers)
-            found = modes.SOLVERS[mode](modes.Job(*planes, guess, self.settings, workers, progress))
+            job = modes.Job(*planes, guess, self.settings, workers, progress, self._describer)
+            found = modes.SOLVERS[mode](job)
             flow = interleaved(np.ascontiguousarray(found.flow), workers)
         progress(1.0)
         return FilterEstimate(

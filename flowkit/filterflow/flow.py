@@ -7,7 +7,7 @@ import numpy as np
 
 from flowkit.filterflow import oracle
 from flowkit.filterflow.affine_field import Field, fit_field
-from flowkit.filterflow.descriptors import describe
+from flowkit.filterflow.descriptors import Describer
 from flowkit.filterflow.jit import Workers
 from flowkit.filterflow.matches import Matches, reliable_matches
 from flowkit.filterflow.occlusion import occluded
@@ -17,7 +17,6 @@ from flowkit.filterflow.settings import Effort
 from flowkit.filterflow.sliding import Slider
 from flowkit.filterflow.tone import matched_tone
 
-_COARSEST_SIDE = 20
 _MOST_MATCHED_PIXELS = 1_500_000
 """Larger images are matched at a reduced size, where a descriptor spans more than noise."""
 _LEAST_MATCHED_SIDE = 64
@@ -36,6 +35,7 @@ def solve_flow(
     second: np.ndarray,
     guess: np.ndarray | None,
     effort: Effort,
+    describer: Describer,
     workers: Workers,
     progress: Callable[[float], None],
 ) -> FlowSolution:
@@ -45,7 +45,7 @@ def solve_flow(
     if guess is not None:
         guess = pyramid(guess, base + 1, workers)[base] / 2**base
     matches, segments = workers.both(
-        lambda: find_matches(firsts[base], seconds[base], effort.sweeps, workers, guess),
+        lambda: find_matches(firsts[base], seconds[base], effort.sweeps, workers, guess, describer),
         lambda: segment(firsts[base + 1], effort.segment_size, effort.segment_rounds, workers),
     )
     progress(0.35)
@@ -73,6 +73,7 @@ def solve_flow(
     for level in range(finest - 1, -1, -1):
         height, width = firsts[level].shape[1:]
         flow = doubled_flow(flow, (height, width), workers)
+        # Two equal bytes repeat each column, many times faster than `repeat` does.
         hidden = (hidden * np.uint16(0x0101)).view(bool).repeat(2, axis=0)[:height, :width]
     return FlowSolution(flow, hidden, np.count_nonzero(matches.weights) / matches.weights.size)
 
@@ -89,13 +90,10 @@ def find_matches(
     sweeps: int,
     workers: Workers,
     guess: np.ndarray | None = None,
+    describer: Describer | None = None,
 ) -> Matches:
     """Reliable taps between two images, on every third pixel of the first."""
-    levels = max(2, int(np.log2(min(first.shape[1:]) / _COARSEST_SIDE)) + 1)
-    firsts, seconds = workers.both(
-        lambda: [describe(level, workers) for level in pyramid(first, levels, workers)],
-        lambda: [describe(level, workers) for level in pyramid(second, levels, workers)],
-    )
+    firsts, seconds = (describer or Describer()).pyramids(first, second, workers)
     finest = oracle.search(firsts, seconds, sweeps, workers)[0]
     if guess is not None:
         oracle.favour(finest, guess, workers)

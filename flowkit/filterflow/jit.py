@@ -13,7 +13,8 @@ from numba.core import event
 
 # No "reassoc": sums keep their written order, so results cannot depend on how work is split.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
-_A, _B = TypeVar("_A"), TypeVar("_B")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,6 @@ from flowkit.filterflow.planes import closest_marked
 _ROUND_TRIP = 2
 """The squared distance by which the reverse tap may miss home."""
 _PROBES = ((0, 4), (4, 0), (3, 3), (3, -3))
-_NEIGHBOURS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 _LINK = 3
 """Neighbouring taps that differ by no more than this belong to one island."""
 _CONTINENT = 250.0
@@ -50,12 +49,10 @@ def _plausibility(taps: Taps, quality: np.ndarray, there: Descriptors) -> np.nda
 
     Wrong matches gather where the true one has left the image, so there it needs more still.
     """
-    island, evidence = _islands(taps.offsets, quality, _NEIGHBOURS)
+    island, evidence = _islands(taps.offsets, quality)
     continent = evidence >= min(_CONTINENT, max(evidence.max(), 1e-9))
     closest = closest_marked(continent[island])
-    needed = _needed_evidence(
-        taps, quality, island, closest, len(evidence), *there[2:], _LEAST_EVIDENCE, _SURPRISE_PIXELS
-    )
+    needed = _needed_evidence(taps, quality, island, closest, len(evidence), *there[2:])
     needed = np.clip(needed / np.maximum(evidence, 1e-9), 1e-9, _CONTINENT)
     belief = np.where(continent & (evidence > 0), 1, np.clip(evidence / needed - 1, 0, 1))
     return belief.astype(np.float32)[island]
@@ -113,9 +110,7 @@ def _settle(
 
 
 @kernel
-def _islands(
-    offsets: np.ndarray, quality: np.ndarray, neighbours: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _islands(offsets: np.ndarray, quality: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the connected patches of similar taps from 1, and total each one's quality."""
     rows, columns = quality.shape
     island = np.zeros((rows, columns), np.int32)
@@ -132,8 +127,7 @@ def _islands(
                 size -= 1
                 i, j = np.int64(waiting[size, 0]), np.int64(waiting[size, 1])
                 evidence[count] += quality[i, j]
-                for k in range(len(neighbours)):
-                    y, x = i + neighbours[k, 0], j + neighbours[k, 1]
+                for y, x in ((i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)):
                     if not (0 <= y < rows and 0 <= x < columns) or island[y, x]:
                         continue
                     step = abs(offsets[y, x, 0] - offsets[i, j, 0])
@@ -153,8 +147,6 @@ def _needed_evidence(
     count: int,
     height: int,
     width: int,
-    least: float,
-    pixels: float,
 ) -> np.ndarray:
     """For each island, the sum over its taps of their quality times what they need."""
     needed, offsets = np.zeros(count), taps.offsets.reshape(-1, 2)
@@ -163,6 +155,6 @@ def _needed_evidence(
             u, v = offsets[closest[i, j], 0], offsets[closest[i, j], 1]
             surprise = np.sqrt((u - taps.offsets[i, j, 0]) ** 2 + (v - taps.offsets[i, j, 1]) ** 2)
             stays = 0 <= j * taps.stride + u < width and 0 <= i * taps.stride + v < height
-            need = least * (1 + surprise / pixels)
+            need = _LEAST_EVIDENCE * (1 + surprise / _SURPRISE_PIXELS)
             needed[island[i, j]] += quality[i, j] * need * (1 if stays else _LEAVING_FACTOR)
     return needed

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowkit.filterflow.descriptors import Describer
 from flowkit.filterflow.jit import Workers
 from flowkit.filterflow.planes import closest_marked, matrix_flow
 from flowkit.filterflow.settings import FLOW_EFFORTS, STEREO_EFFORTS, Settings
@@ -19,6 +20,7 @@ class Job(NamedTuple):
     settings: Settings
     workers: Workers
     progress: Callable[[float], None]
+    describer: Describer
 
 
 class Found(NamedTuple):
@@ -35,14 +37,14 @@ def _flow(job: Job) -> Found:
     from flowkit.filterflow.flow import solve_flow
     from flowkit.filterflow.sliding import Slider
 
-    first, second, _, settings, workers, progress = job
+    first, second, _, settings, workers, progress, describer = job
     guess = _filled(job.guess)
     if settings.paper:
         solution = _by_paper(job, guess)
         occluded = Slider(first, second, workers).occluded(solution.flow)
         return Found(solution.flow, occluded, {"epochs": solution.history}, None, solution.filters)
     effort = FLOW_EFFORTS[settings.preset]
-    flow, occluded, matched = solve_flow(first, second, guess, effort, workers, progress)
+    flow, occluded, matched = solve_flow(first, second, guess, effort, describer, workers, progress)
     return Found(flow, occluded, {"matched_share": round(matched, 4)})
 
 
@@ -51,7 +53,7 @@ def _stereo(job: Job) -> Found:
     from flowkit.filterflow.stereo.geometry import levelled, survey
     from flowkit.filterflow.stereo.solver import solve_stereo
 
-    left, right, _, settings, workers, progress = job
+    left, right, _, settings, workers, progress, _ = job
     guess, limits = _filled(job.guess), (settings.min_disparity, settings.max_disparity)
     geometry = survey(left, right, limits, None if guess is None else -guess[0], workers)
     right = levelled(right, geometry, workers)
@@ -88,7 +90,7 @@ def _affine(job: Job) -> Found:
     from flowkit.filterflow.affine.solver import solve_affine
     from flowkit.filterflow.affine.starts import matrix_of_flow
 
-    first, second, guess, settings, workers, _ = job
+    first, second, guess, settings, workers, *_ = job
     start = None if guess is None else matrix_of_flow(guess)
     quick = settings.preset != "default"
     alignment = solve_affine(first, second, start, quick, workers)
@@ -110,7 +112,7 @@ def _affine(job: Job) -> Found:
 def _by_paper(job: Job, start: np.ndarray | None) -> Any:
     from flowkit.filterflow.paper.solver import solve
 
-    first, second, _, settings, workers, progress = job
+    first, second, _, settings, workers, progress, _ = job
     assert settings.paper
     return solve(first, second, settings.mode, settings.paper, workers, start, progress)
 

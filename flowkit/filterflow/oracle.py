@@ -16,10 +16,10 @@ _COUPLING = 8
 _COUPLING_REACH = 4
 _FINE_STRIDE, _COARSE_STRIDE = 3, 2
 _TRIES = 8
-_NEAR = 8
+_NEAR = 24
+"""How far random taps jump on the second finest level. Coarser ones jump anywhere."""
 _CALM = 2
-_EXTRA = (0, 1, 3)
-"""Further sweeps on the finest level, the next, and the cheap ones beyond."""
+"""On the two finest levels, a seed that agrees with its neighbours this well is not revisited."""
 _NEVER = 1 << 26
 
 
@@ -55,7 +55,8 @@ def search(
         levels.insert(0, TwoWays(first, second, forward, backward))
         anywhere = max(first.width, first.height) // 2
         radius = anywhere if level > 1 or len(levels) == 1 else _NEAR if level else 2
-        _improve(levels[0], sweeps + _EXTRA[min(level, 2)], radius, workers)
+        # Coarse levels are cheap, and a motion that they miss is seldom found later.
+        _improve(levels[0], sweeps + level if level < 2 else sweeps**2 + 1, radius, workers)
     return levels
 
 
@@ -235,7 +236,7 @@ def _sweep(
                     energy = tap_cost(own, there, tries[1, lane], tries[0, lane]) + tries[2, lane]
                     best = min(best, energy * _TRIES + lane)
                 if best < kept:
-                    lane, row, column = np.uint64(best % _TRIES), np.uint64(i), np.uint64(j)
-                    offsets[row, column, 0] = tries[0, lane] - x
-                    offsets[row, column, 1] = tries[1, lane] - y
-                    taps.costs[row, column] = best // _TRIES - tries[2, lane]
+                    winner, row, column = np.uint64(best % _TRIES), np.uint64(i), np.uint64(j)
+                    offsets[row, column, 0] = tries[0, winner] - x
+                    offsets[row, column, 1] = tries[1, winner] - y
+                    taps.costs[row, column] = best // _TRIES - tries[2, winner]

@@ -20,7 +20,7 @@ class Effort:
     skipped_levels: int = 0
     """Solve at a size halved this many times, and interpolate."""
     sweeps: int = 3
-    """Of the oracle, at the finest level; coarser levels get one more."""
+    """Of the oracle, at the finest level; coarser levels get more."""
     segment_size: int = 6
     segment_rounds: int = 3
     support: int = 48

@@ -203,7 +203,9 @@ def ramp(_: Any, dtype: Any, count: Any) -> Any:
 @intrinsic
 def join(_: Any, first: Any, second: Any) -> Any:
     result = Vector(first.dtype, 2 * first.count)
-    return result(first, first), lambda _, b, __, args: _shuffle(b, *args, range(result.count))
+    return result(first, first), lambda _, b, __, args: _shuffle(
+        b, args[0], args[1], range(result.count)
+    )
 
 
 @intrinsic
@@ -211,7 +213,7 @@ def weave(_: Any, first: Any, second: Any) -> Any:
     """Lanes from each in turn."""
     order = [lane + side * first.count for lane in range(first.count) for side in (0, 1)]
     result = Vector(first.dtype, len(order))
-    return result(first, first), lambda _, builder, __, args: _shuffle(builder, *args, order)
+    return result(first, first), lambda _, b, __, args: _shuffle(b, args[0], args[1], order)
 
 
 @intrinsic(prefer_literal=True)

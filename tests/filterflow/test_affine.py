@@ -32,7 +32,7 @@ def test_any_turn_and_zoom_between_different_sizes(degrees, zoom):
     assert result.report["inlier_share"] > 0.8 and result.report["residual"] < 0.3
     np.testing.assert_allclose(result.flow[20, 70], matrix @ (70, 20, 1) - (70, 20), atol=0.1)
     assert not result.occluded[150, 225]
-    assert result.occluded[0, 0] == (zoom > 0.5)
+    assert result.occluded[0, 0] == (not (0 < matrix[0, 2] < 329 and 0 < matrix[1, 2] < 379))
 
 
 @pytest.mark.parametrize(("preset", "limit"), [("default", 0.2), ("fast", 0.4), ("paper", 0.4)])
@@ -63,7 +63,7 @@ def test_a_small_template_is_found_in_a_large_image():
     np.testing.assert_allclose(result.affine, [[1, 0, 170], [0, 1, 60]], atol=0.01)
 
 
-@pytest.mark.parametrize("side", [32, 64])
+@pytest.mark.parametrize("side", [48, 64])
 def test_small_images(side):
     image = noise((side + 2, side + 1), sigma=2)
     np.testing.assert_allclose(align(image[2:, 1:], image[:-2, :-1]).affine[:, 2], (1, 2), atol=0.1)

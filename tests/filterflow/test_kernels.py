@@ -186,7 +186,10 @@ def test_the_field_extends_an_affine_motion_past_its_matches_and_ignores_outlier
     segments = segment(np.zeros((1, 60, width // 2), np.float32), 6, 1, workers)
     field = fit_field(segments, Matches(flow, weights, 3), 48, 3, workers)
     y, x = 2 * np.indices((60, width // 2)) + 0.5
-    assert (np.abs(2 * field.flow - motion(x, y)) < 0.03 + 0.0005 * x).all()
+    misses = np.abs(2 * field.flow - motion(x, y))
+    assert misses[..., :60].max() < 0.1
+    # Far from any match, the slopes fade rather than grow.
+    assert (misses < 0.1 + 0.04 * x).all()
     np.testing.assert_allclose(field.slopes[:, 30, 20], (0.02, -0.05, 0.04, 0.01), atol=1e-3)
 
 

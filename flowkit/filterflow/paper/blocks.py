@@ -58,7 +58,7 @@ def slack(problem: Problem, y: int, x: int) -> tuple[float, float]:
 
 
 @helper
-def neighbours(problem: Problem, y: int, x: int) -> tuple[tuple[float, int, int], ...]:
+def neighbours(problem: Problem, y: int, x: int) -> tuple[tuple[Any, int, int], ...]:
     """The weight, y and x of four neighbours. Beyond the image they weigh nothing."""
     height, width, _ = problem.links.shape
     left, up = max(x - 1, 0), max(y - 1, 0)
@@ -71,7 +71,7 @@ def neighbours(problem: Problem, y: int, x: int) -> tuple[tuple[float, int, int]
 
 
 @helper
-def centroid_pull(problem: Problem, y: int, x: int) -> tuple[float, float, float]:
+def centroid_pull(problem: Problem, y: int, x: int) -> tuple[Any, Any, Any]:
     """The stiffness of the terms that hold a centroid, and half their gradient in u and v."""
     if problem.mode != STEREO:
         coupling = problem.couplings[y, x]
@@ -115,7 +115,7 @@ def filter_gradient(
 @helper
 def filter_oracle(
     problem: Problem, y: int, x: int, pull_u: float, pull_v: float
-) -> tuple[int, int, float, float]:
+) -> tuple[np.intp, np.intp, float, float]:
     """The tap of least gradient, the used tap of greatest, their difference, and the gap."""
     _, _, rows, stride = problem.filters.shape
     lane = ramp(np.int32, TAP_GROUP)

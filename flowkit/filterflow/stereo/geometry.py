@@ -45,14 +45,14 @@ def survey(
     The range covers the matches and any guessed disparity, unless `limits` say otherwise.
     """
     level = matching_level(left.shape[1:], 1)
-    small = [pyramid(image, level + 1, workers)[-1] for image in (left, right)]
-    matches = find_matches(*small, 2, workers)
+    first, second = (pyramid(image, level + 1, workers)[-1] for image in (left, right))
+    matches = find_matches(first, second, 2, workers)
     sources, targets, weights = matches.believed()
     if weights.sum() < min(_LEAST_MATCHED * matches.weights.size, 30):
         raise InputError(
             "too little of these images matches: they are unrelated or have no texture"
         )
-    tone = matched_tone(*small, sources, targets)
+    tone = matched_tone(first, second, sources, targets)
     disparities, drops = ((targets - sources) * (-(2**level), 2**level)).T
 
     allowed = max(_ROW_ERROR, _ROW_ERROR_SHARE * left.shape[1], 2**level)

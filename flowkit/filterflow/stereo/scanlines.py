@@ -165,7 +165,7 @@ def _solve(
                         costs, back, paths, (3, back + 2), (3, back + 1), price, leftward
                     )
                 for x in range(width):
-                    best, lowest_key = 0, 1 << 16
+                    best, lowest_key = np.int64(0), np.int64(1 << 16)
                     for d in range(0, padded, GROUP):
                         total = _total(paths, 5 + y - top, now, x + 1, d)
                         write(totals, (d,), total)

@@ -64,8 +64,8 @@ def solve_stereo(
 
 
 def _scan(own: np.ndarray, other: np.ndarray, geometry: Geometry, workers: Workers) -> np.ndarray:
-    features = (census(image.mean(axis=0, keepdims=True), workers) for image in (own, other))
-    return best_disparities(*features, own, geometry.lowest, geometry.highest, workers)
+    here, there = (census(image.mean(axis=0, keepdims=True), workers) for image in (own, other))
+    return best_disparities(here, there, own, geometry.lowest, geometry.highest, workers)
 
 
 def _along_rows(u: np.ndarray) -> np.ndarray:
