@@ -3,8 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+FLOWKIT := $(BIN)/flowkit
+SAMPLES := data/samples
+PAIR := $(SAMPLES)/flow/frame10.png $(SAMPLES)/flow/frame11.png
+TRUTH := $(SAMPLES)/flow/flow10.flo
 
-.PHONY: install test lint clean
+.PHONY: install demo test lint bounds wheel-check bench gpu-check model clean
 
 install: $(INSTALLED)
 
@@ -12,6 +16,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) '.[dev]'
 	touch $@
+
+$(VENV)/.peers: $(INSTALLED)
+	$(INSTALL) '.[bench]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(FLOWKIT) filterflow $(PAIR) -o out/filterflow.flo
+	$(FLOWKIT) evaluate out/filterflow.flo $(TRUTH)
+	$(FLOWKIT) visualize out/filterflow.flo --truth $(TRUTH) -o out/filterflow.png
+	$(FLOWKIT) infer $(PAIR) -o out/network.flo --preview out/network.png
+	$(FLOWKIT) evaluate out/network.flo $(TRUTH)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
@@ -21,5 +36,23 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Numba's cache does not tell checked kernels from unchecked ones, so these get their own.
+bounds: $(INSTALLED)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest \
+		tests/filterflow/test_odd_input.py tests/filterflow/test_kernels.py
+
+wheel-check:
+	PYTHON=$(PYTHON) tests/check_install.sh
+
+# Every part runs, even after one has missed a target.
+bench: $(VENV)/.peers
+	@status=0; for part in benchmarks benchmarks.paper benchmarks.networks benchmarks.training; do \
+		$(BIN)/python -m $$part || status=1; \
+	done; exit $$status
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check
+
 clean:
 	rm -rf $(VENV) out build dist
+	find flowkit -name '*.nb[ic]' -delete

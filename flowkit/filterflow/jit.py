@@ -3,9 +3,11 @@
 import os
 import threading
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -15,10 +17,13 @@ from numba.core import event
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _A = TypeVar("_A")
 _B = TypeVar("_B")
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function on first use, and keep the machine code on disk."""
+    # Numba files its cache under this name, and would miss an edit to a helper in another file.
+    function.__qualname__ += f"_{_SOURCES:08x}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:

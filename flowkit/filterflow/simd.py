@@ -4,8 +4,7 @@ The compiler will not vectorise stencils, argmins or in-place sweeps by itself, 
 outright. These are LLVM's portable vectors: one register with AVX-512, several with AVX2 or NEON.
 
 Vectors take `+ - * / & | ^ << >>`, comparisons, `min`, `max`, `abs` and `[lane]`. A scalar beside
-a vector is converted to the vector's type. Numba's cache does not see changes to this file:
-delete `__pycache__` after editing it.
+a vector is converted to the vector's type.
 """
 
 import operator

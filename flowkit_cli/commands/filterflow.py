@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _EPOCHS_A_LINE = 10
 _NOTICEABLE_SHARE = 0.01
+_CHANCE_SHARE = 0.08
 
 
 def _paper(flag: str, help: str, metavar: str = "X") -> Any:
@@ -171,6 +172,11 @@ def _account(report: Mapping[str, Any]) -> Iterator[str]:
         yield "Warning: {out_of_range_share:.0%} of the matches lie outside that range".format(
             **report
         )
+    if report.get("matched_share", 1) < _CHANCE_SHARE:
+        yield (
+            "Warning: only {matched_share:.1%} of the first image has a reliable match, and the "
+            "rest is interpolated. The images may be unrelated or blank"
+        ).format(**report)
     if "inlier_share" in report:
         yield "Residual {residual:.3f} px, inliers {inlier_share:.0%}".format(**report)
 

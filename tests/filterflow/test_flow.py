@@ -19,8 +19,9 @@ presets = pytest.mark.parametrize("preset", ["default", "fast"])
 def test_known_shifts(shift, preset):
     flow = FilterFlow(preset=preset).estimate(*shifted_pair(*shift)).flow
     assert flow.shape == (160, 224, 2) and flow.dtype == np.float32
-    assert np.median(errors(flow, shift)) < (0.04 if preset == "default" else 0.15)
-    assert errors(flow, shift).mean() < (0.25 if preset == "default" else 0.8)  # Some leave.
+    staying = errors(flow, shift)[45:-5, 8:-60]
+    assert staying.mean() < (0.05 if preset == "default" else 0.2)
+    assert errors(flow, shift).mean() < (0.25 if preset == "default" else 0.8)
 
 
 def test_a_motion_of_hundreds_of_pixels():

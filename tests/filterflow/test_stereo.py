@@ -102,7 +102,11 @@ def test_unrectified_pairs_are_refused(rows):
     "pair",
     [
         (photo()[:300, :400], photo("coffee")[:300, :400]),
-        (noise((40, 300), 1), noise((40, 300), 2)),
+        *(
+            (noise(shape, seed, sigma), noise(shape, seed + 7, sigma))
+            for shape in ((8, 200), (20, 600), (40, 300))
+            for seed, sigma in ((0, 1.2), (1, 3))
+        ),
         (np.zeros((50, 60)), np.zeros((50, 60))),
     ],
 )
@@ -115,6 +119,13 @@ def test_unrelated_and_blank_pairs_are_refused(pair):
 def test_small_and_thin_pairs(shape):
     image = noise((shape[0], shape[1] + 2))
     assert np.median(stereo(image[:, :-2], image[:, 2:]).disparity) == pytest.approx(2, abs=0.1)
+
+
+def test_a_lone_object_on_a_blank_ground():
+    left = np.zeros((400, 600), np.float32)
+    left[100:150, 200:250] = noise((50, 50))
+    disparity = stereo(left, np.roll(left, -17, axis=1)).disparity
+    assert np.median(disparity[100:150, 200:250]) == pytest.approx(17, abs=0.05)
 
 
 def test_limits_bound_the_result_and_report_what_they_exclude():

@@ -13,8 +13,11 @@ from flowkit.filterflow.sampling import Sampler
 from flowkit.filterflow.stereo.scanlines import GROUP
 from flowkit.filterflow.tone import Tone, matched_tone
 
-_LEAST_MATCHED = 0.01
-"""Of the seeds that could be, where few have any texture."""
+_CHANCE_SHARE, _CHANCE_MATCHES = 0.12, 400
+"""Unrelated images match neither this share of their seeds nor this many."""
+_CRISP_WEIGHT, _CRISP_MATCHES = 0.7, 30
+"""Chance matches are weak, so a few strong ones do: a small object on a blank ground."""
+_LEAST_WITHIN = 0.01
 _ROW_ERROR, _ROW_ERROR_SHARE = 3.5, 0.008
 """A match stays in its row within these pixels, or this share of the height."""
 _MOST_STRAYING = 0.35
@@ -48,7 +51,9 @@ def survey(
     first, second = (pyramid(image, level + 1, workers)[-1] for image in (left, right))
     matches = find_matches(first, second, 2, workers)
     sources, targets, weights = matches.believed()
-    if weights.sum() < min(_LEAST_MATCHED * matches.weights.size, 30):
+    crisp = weights.sum() > _CRISP_WEIGHT * len(weights)
+    enough = _CRISP_MATCHES if crisp else _CHANCE_MATCHES
+    if weights.sum() < min(_CHANCE_SHARE * matches.weights.size, enough):
         raise InputError(
             "too little of these images matches: they are unrelated or have no texture"
         )
@@ -81,7 +86,7 @@ def survey(
     if most is None:  # The rest of the last vector is free, and may find a thin, near object.
         highest += (lowest - highest - 1) % GROUP
     within = (disparities >= lowest - 2**level) & (disparities <= highest + 2**level)
-    if within.mean() < _LEAST_MATCHED or lowest >= highest:
+    if within.mean() < _LEAST_WITHIN or lowest >= highest:
         raise InputError(
             f"its disparities run from {low:.0f} to {high:.0f}, outside the range that was given"
         )

@@ -165,11 +165,11 @@ def _solve(
                         costs, back, paths, (3, back + 2), (3, back + 1), price, leftward
                     )
                 for x in range(width):
-                    best, lowest_key = np.int64(0), np.int64(1 << 16)
+                    best, lowest_key = 0, 1 << 16
                     for d in range(0, padded, GROUP):
                         total = _total(paths, 5 + y - top, now, x + 1, d)
                         write(totals, (d,), total)
-                        key = np.int64(least(total << 6 | ramp(np.uint16, GROUP)))
+                        key: Any = np.int64(least(total << 6 | ramp(np.uint16, GROUP)))
                         if key | 63 < lowest_key:
                             best, lowest_key = d + (key & 63), key
                     at = np.float32(totals[best])
