@@ -65,7 +65,9 @@ def _clamped_cost(own: Any, there: Descriptors, y: int, x: int) -> int:
 
 @helper
 def _vertex(before: int, at: int, after: int) -> float:
-    return min(max(0.5 * (before - after) / max(before + after - 2 * at, 1), -0.5), 0.5)
+    # Cost grows with the distance from the true position, so an exact match stays where it is.
+    reach = min(2 * at / max(before + after, 1), 0.5)
+    return min(max(0.5 * (before - after) / max(before + after - 2 * at, 1), -reach), reach)
 
 
 @kernel

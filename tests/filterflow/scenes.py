@@ -16,7 +16,7 @@ def noise(shape, seed=0, sigma=1.2):
     """Smooth random float32 texture that spans [0, 1]."""
     values = np.random.default_rng(seed).random(shape)
     values = ndimage.gaussian_filter(values, sigma, axes=(-2, -1))
-    return ((values - values.min()) / np.ptp(values)).astype(np.float32)
+    return ((values - values.min()) / (np.ptp(values) or 1)).astype(np.float32)
 
 
 def moved(image, matrix, shape=None):
