@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.filterflow.jit import Workers, helper, kernel
-from flowkit.filterflow.planes import blurred, pyramid
-from flowkit.filterflow.simd import LANES, cast, join, load, read, spread, sqrt, store, total
+from flowkit.filterflow.planes import blurred, gaussian_taps, pyramid
+from flowkit.filterflow.simd import LANES, cast, join, load, read, spread, sqrt, total, write
 
 SPACING = 3
 """Pixels from one cell to the next."""
 _IMAGE_BLUR = 0.7
-_CELL_BLUR = 1.35
+_POOLING = tuple(gaussian_taps(1.35))
+_REACH = len(_POOLING) // 2
+_MARGIN = 3 * SPACING // 2
+"""From a descriptor's first cell to its centre."""
 _NOISE = 0.004
 """Gradients weaker than this are not stretched to full strength."""
 _GRADIENT_GAIN = 150.0
@@ -59,14 +62,12 @@ class Describer:
 
 def describe(image: np.ndarray, workers: Workers) -> Descriptors:
     _, height, width = image.shape
-    directions = np.empty((8, height, width), np.float32)
-    workers.run(_directions, height, blurred(image, _IMAGE_BLUR, workers), directions)
-    directions = blurred(directions, _CELL_BLUR, workers)
     run = -(-width // SPACING) + 3
     padded = np.arange(run * SPACING, dtype=np.int32)
     columns = padded % SPACING * run + padded // SPACING
     cells = np.empty((height + 3 * SPACING, run * SPACING), np.uint64)
-    workers.run(_pack, len(cells), directions, columns, cells)
+    smooth = blurred(image, _IMAGE_BLUR, workers)
+    workers.run(_cells, len(cells), smooth, columns, cells, least=48)
     return Descriptors(cells.view(np.uint8), columns * 8, height, width)
 
 
@@ -90,45 +91,78 @@ def tap_cost(own: Any, there: Descriptors, y: int, x: int) -> int:
     )
 
 
-@kernel
-def _directions(image: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+@helper
+def _directions(image: np.ndarray, y: int, ring: np.ndarray, slot: int) -> None:
+    """One row's six gradient strengths and two colours, before they are pooled."""
     channels, _, width = image.shape
-    for y in range(start, stop):
+    for x in range(0, width, LANES):
+        dx = dy = spread(0, np.float32, LANES)
+        for c in range(channels):
+            dx += load(image, (c, y, x + 1)) - load(image, (c, y, x - 1))
+            dy += load(image, (c, y + 1, x)) - load(image, (c, y - 1, x))
+        dx *= 0.5 / channels
+        dy *= 0.5 / channels
+        for k, along in enumerate((dx, 0.5 * dx + 0.866 * dy, 0.866 * dy - 0.5 * dx)):
+            write(ring, (slot, 2 * k, x), max(along, 0))
+            write(ring, (slot, 2 * k + 1, x), max(0 - along, 0))
+        red, blue = load(image, (0, y, x)), load(image, (channels - 1, y, x))
+        green = load(image, (channels // 2, y, x))
+        scale = _COLOUR_GAIN / (red + green + blue + 0.15)
+        write(ring, (slot, 6, x), (red - green) * scale)
+        write(ring, (slot, 7, x), (blue - 0.5 * (red + green)) * scale)
+
+
+@helper
+def _pool_down(ring: np.ndarray, y: int, width: int, pooled: np.ndarray) -> None:
+    """Blur the rows around y into one, and repeat its ends."""
+    edge = _MARGIN + _REACH
+    for k in range(8):
         for x in range(0, width, LANES):
-            dx = dy = spread(0, np.float32, LANES)
-            for c in range(channels):
-                dx += load(image, (c, y, x + 1)) - load(image, (c, y, x - 1))
-                dy += load(image, (c, y + 1, x)) - load(image, (c, y - 1, x))
-            dx *= 0.5 / channels
-            dy *= 0.5 / channels
-            for k, along in enumerate((dx, 0.5 * dx + 0.866 * dy, 0.866 * dy - 0.5 * dx)):
-                store(out, (2 * k, y, x), max(along, 0))
-                store(out, (2 * k + 1, y, x), max(0 - along, 0))
-            red, blue = load(image, (0, y, x)), load(image, (channels - 1, y, x))
-            green = load(image, (channels // 2, y, x))
-            scale = _COLOUR_GAIN / (red + green + blue + 0.15)
-            store(out, (6, y, x), (red - green) * scale)
-            store(out, (7, y, x), (blue - 0.5 * (red + green)) * scale)
+            value = spread(0, np.float32, LANES)
+            for tap in range(len(_POOLING)):
+                value += read(ring, ((y + tap - _REACH) & 7, k, x), LANES) * _POOLING[tap]
+            write(pooled, (k, x + edge), value)
+        for x in range(edge):
+            pooled[k, x] = pooled[k, edge]
+        for x in range(edge + width, pooled.shape[1]):
+            pooled[k, x] = pooled[k, edge + width - 1]
+
+
+@helper
+def _pack(pooled: np.ndarray, x: int, values: np.ndarray) -> Any:
+    """Blur along the row, normalise the gradients, and give each cell eight bytes."""
+    energy = spread(0, np.float32, LANES)
+    for k in range(8):
+        value = spread(0, np.float32, LANES)
+        for tap in range(len(_POOLING)):
+            value += read(pooled, (k, x + tap), LANES) * _POOLING[tap]
+        write(values, (k, 0), value)
+        if k < 6:
+            energy += value * value
+    scale = _GRADIENT_GAIN / (sqrt(energy) + _NOISE)
+    packed = spread(0, np.uint64, LANES)
+    for k in range(8):
+        value = read(values, (k, 0), LANES)
+        value = value * scale if k < 6 else value + 128
+        packed |= cast(cast(min(max(value + 0.5, 0), 255), np.int32), np.uint64) << (8 * k)
+    return packed
 
 
 @kernel
-def _pack(
-    directions: np.ndarray, columns: np.ndarray, cells: np.ndarray, start: int, stop: int
+def _cells(
+    image: np.ndarray, columns: np.ndarray, cells: np.ndarray, start: int, stop: int
 ) -> None:
-    width, margin = len(columns), 3 * SPACING // 2
-    row = np.empty((1, width), np.uint64)
-    for y in range(start, stop):
-        for x in range(0, width, LANES):
-            energy = spread(0, np.float32, LANES)
-            for k in range(6):
-                strength = load(directions, (k, y - margin, x - margin))
-                energy += strength * strength
-            scale = _GRADIENT_GAIN / (sqrt(energy) + _NOISE)
-            packed = spread(0, np.uint64, LANES)
-            for k in range(8):
-                value = load(directions, (k, y - margin, x - margin))
-                value = value * scale if k < 6 else value + 128
-                packed |= cast(cast(min(max(value + 0.5, 0), 255), np.int32), np.uint64) << (8 * k)
-            store(row, (0, x), packed)
-        for x in range(width):
-            cells[y, columns[x]] = row[0, x]
+    """Only eight rows of directions are held at once, so they stay in cache."""
+    _, height, width = image.shape
+    padded = len(columns) + 2 * LANES
+    ring, pooled = np.empty((8, 8, padded), np.float32), np.empty((8, padded), np.float32)
+    values, row = np.empty((8, LANES), np.float32), np.empty(padded, np.uint64)
+    for y in range(start - _MARGIN - 2 * _REACH, stop - _MARGIN):
+        _directions(image, min(max(y + _REACH, 0), height - 1), ring, (y + _REACH) & 7)
+        if y + _MARGIN < start:
+            continue
+        _pool_down(ring, y, width, pooled)
+        for x in range(0, len(columns), LANES):
+            write(row, (x,), _pack(pooled, x, values))
+        for x in range(len(columns)):
+            cells[np.uint64(y + _MARGIN), np.uint64(columns[x])] = row[x]

@@ -1,6 +1,7 @@
 """The sampled oracle: each seed pixel's best single tap, searched over the whole other image."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ _NEAR = 24
 """How far random taps jump on the second finest level. Coarser ones jump anywhere."""
 _CALM = 2
 """On the two finest levels, a seed that agrees with its neighbours this well is not revisited."""
+_FEWEST_SHARED = 2000
+"""Waking a thread takes longer than sweeping fewer seeds."""
 _NEVER = 1 << 26
 
 
@@ -50,8 +53,10 @@ def search(
     for level in reversed(range(len(firsts))):
         first, second = firsts[level], seconds[level]
         stride = _COARSE_STRIDE if level else _FINE_STRIDE
-        forward = _inherited(first, second, stride, forward, 2, workers)
-        backward = _inherited(second, first, stride, backward, 2, workers)
+        forward, backward = workers.both(
+            partial(_inherited, first, second, stride, forward, 2, workers),
+            partial(_inherited, second, first, stride, backward, 2, workers),
+        )
         levels.insert(0, TwoWays(first, second, forward, backward))
         anywhere = max(first.width, first.height) // 2
         radius = anywhere if level > 1 or len(levels) == 1 else _NEAR if level else 2
@@ -91,16 +96,28 @@ def _inherited(
 
 
 def _improve(level: TwoWays, sweeps: int, radius: int, workers: Workers) -> None:
+    """Sweep both directions side by side. Each takes hints from the other's last sweep."""
     first, second, forward, backward = level
-    for number in range(sweeps):
-        shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
-        calm = _CALM if number and radius <= _NEAR else -1
-        for here, there, taps, reverse in (level, (second, first, backward, forward)):
-            before, hints = taps.offsets.copy(), taps.offsets.copy()
-            _invert(reverse, hints)
-            bands = -(-(len(hints) + shift) // _BAND)
-            arguments = here, there, taps, before, hints, number, shift, radius, calm
-            workers.run(_sweep, bands, *arguments, least=1, pieces=8)
+    if forward.costs.size < _FEWEST_SHARED:
+        workers = Workers(1)
+
+    def sweep(here: Descriptors, there: Descriptors, taps: Taps, reverse: Taps, turn: int) -> None:
+        shift = turn * 7 % _BAND  # So that no row stays at the edge of a band.
+        calm = _CALM if turn and radius <= _NEAR else -1
+        before, hints = taps.offsets.copy(), taps.offsets.copy()
+        _invert(reverse, hints)
+        arguments = here, there, taps, before, hints, turn, shift, radius, calm
+        workers.run(_sweep, -(-(len(hints) + shift) // _BAND), *arguments, least=1)
+
+    for turn in range(sweeps):
+        workers.both(
+            partial(sweep, first, second, forward, _copied(backward), turn),
+            partial(sweep, second, first, backward, _copied(forward), turn),
+        )
+
+
+def _copied(taps: Taps) -> Taps:
+    return Taps(taps.offsets.copy(), taps.costs.copy(), taps.stride)
 
 
 @kernel
