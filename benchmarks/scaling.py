@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.dense import flow_samples, ours, seconds_a_pair
+from benchmarks.dense import Method, flow_samples, ours, seconds_a_pair
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import FilterFlow, write_flow
 from flowkit.datasets.catalog import open_dataset
@@ -31,10 +32,13 @@ def threads(targets: Targets) -> None:
     rows, streets = [], list(open_dataset("kitti", mode="stereo"))
     for mode, samples in (("flow", flow_samples("Sintel final")), ("stereo", streets)):
         methods = {str(count): ours(mode, "default", count) for count in (1, 2)}
-        one, two = seconds_a_pair(methods, samples, 5).values()
-        rows.append([mode, f"{one:.3f}", f"{two:.3f}"])
+        methods["apart"] = partial(_twice_at_once, methods["1"])
+        one, two, apart = seconds_a_pair(methods, samples, 5).values()
+        rows.append([mode, f"{one:.3f}", f"{two:.3f}", f"{apart / 2:.3f}"])
         targets.at_least(f"Two threads against one, {mode}", one / two, 1.7)
-    print_table(["Seconds", "One thread", "Two threads"], rows)
+    print_table(
+        ["Seconds a pair", "One thread", "Two threads", "Two pairs at once, a thread each"], rows
+    )
 
 
 def sizes(targets: Targets) -> None:
@@ -74,6 +78,12 @@ def start_up(targets: Targets) -> None:
         targets.at_most("Seconds for a later one", seconds(5, *solve), 1.5)
         scoring = seconds(5, "evaluate", "out.flo", "truth.flo")
         targets.at_most("Seconds to evaluate two files", scoring, 0.5)
+
+
+def _twice_at_once(method: Method, first: np.ndarray, second: np.ndarray) -> None:
+    """Two jobs that never wait for each other show the most that the machine's cores can give."""
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(method, [first] * 2, [second] * 2))
 
 
 def _resized(sample: Sample, size: tuple[int, int]) -> list[np.ndarray]:

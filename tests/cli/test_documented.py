@@ -1,4 +1,4 @@
-"""The examples in the pages on scoring, formats, sequences and pictures."""
+"""The examples in the README and the manual."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from flowkit import write_flow
 from tests.helpers import ROOT, constant
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
+PAGES = ["commands", "evaluation", "filterflow", "formats", "pictures", "python", "sequences"]
 
 
 def blocks(page, language):
@@ -20,19 +21,20 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["evaluation", "formats", "pictures", "sequences"])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(cli, page):
     Path("data").symlink_to(ROOT / "data")
     lines = "".join(blocks(page, "sh")).splitlines()
-    assert lines
+    programs, names = blocks(page, "python"), {}
+    assert lines or programs
     for line in lines:
         if line.startswith("S="):
             folder = line[2:]
             continue
         outcome = cli(*shlex.split(line.replace("$S", folder) if "$S" in line else line)[1:])
         assert outcome.code == 0, f"{line}\n{outcome.err}"
-    for code in blocks(page, "python"):
-        exec(code, {})
+    for program in programs:
+        exec(program, names)
 
 
 def test_the_gate_script(cli, monkeypatch):
@@ -48,3 +50,13 @@ def test_the_gate_script(cli, monkeypatch):
     cli("evaluate", "earlier", "truth", "-o", "baseline.json")
     assert [gate(error) for error in (1.01, 1.03, float("nan"))] == [0, 1, 2]
     assert "Gate failed" in Path("flow.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -56,7 +56,9 @@ def best_disparities(
     prices, out = np.empty((2, height, width), np.uint8), np.empty((height, width), np.float32)
     workers.run(_jump_prices, height, guide, prices, least=48)
     bands = 2 * -(-height // (2 * _BAND))
-    share = -(-bands // max(1, _MOST_BYTES // (_BAND * width * padded)))
+    # The other view has half of the threads, and each range of bands pays for a buffer.
+    share = bands // max(1, min(workers.threads // 2, _MOST_BYTES // (_BAND * width * padded)))
+    share = max(share, 1)
     workers.run(_solve, bands, own, mirrored, unseen, floor, prices, bands, out, least=share)
     out += lowest
     return out.clip(lowest, highest, out=out)

@@ -45,9 +45,9 @@ def solve_stereo(
     # Disparity stands in for u here: the field is linear, so its sign does not matter.
     field = fit_field(segments, matches, effort.support, effort.fit_rounds, workers)
     slopes = doubled_slopes(field.slopes[:2], shape, workers)
-    background = backgrounds(seen_left, known, workers)
-    filled = np.minimum(doubled_flow(field.flow, shape, workers)[0], background)
-    disparity = np.where(known, seen_left, filled)
+    disparity = backgrounds(seen_left, known, workers)
+    np.minimum(disparity, doubled_flow(field.flow, shape, workers)[0], out=disparity)
+    np.copyto(disparity, seen_left, where=known)
     progress(0.75)
 
     if effort.fine_slides:
