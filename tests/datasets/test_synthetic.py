@@ -132,9 +132,10 @@ def test_the_script_remakes_the_committed_samples(tmp_path):
 VARIED = replace(SMALL, motion=30, objects=8, varied=True)
 
 
+@pytest.mark.parametrize("travel", [False, True])
 @pytest.mark.parametrize("seed", range(10))
-def test_varied_scenes_keep_exact_truth(seed):
-    scene = flow_scene(seed, replace(VARIED, photos=("gravel",), procedural=0))
+def test_varied_scenes_keep_exact_truth(seed, travel):
+    scene = flow_scene(seed, replace(VARIED, travel=travel, photos=("gravel",), procedural=0))
     steps = np.abs(ndimage.laplace(scene.flow, axes=(0, 1))).max(axis=2) > 0.05
     clear = ~ndimage.binary_dilation(steps | scene.occluded, iterations=4)
 
@@ -145,8 +146,9 @@ def test_varied_scenes_keep_exact_truth(seed):
     assert np.linalg.norm(scene.flow, axis=2).max() <= VARIED.motion
 
 
-def test_varied_scenes_reproduce_and_survive_extreme_settings():
-    settings = replace(VARIED, width=8, height=40, motion=40, shadows=2, exposure=1)
+@pytest.mark.parametrize("travel", [False, True])
+def test_varied_scenes_reproduce_and_survive_extreme_settings(travel):
+    settings = replace(VARIED, travel=travel, width=8, height=40, motion=40, shadows=2, exposure=1)
     for seed in range(10):
         once, again = flow_scene(seed, settings), flow_scene(seed, settings)
         np.testing.assert_array_equal(once.second, again.second)

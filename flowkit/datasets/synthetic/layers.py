@@ -13,7 +13,6 @@ from flowkit.warping import warp
 _SUPERSAMPLING = 2
 MARGIN = 3
 """Pixels drawn beyond the frame, so that the reducing filter meets no edge."""
-_CORNER = -MARGIN - 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +30,17 @@ def draw(
     layers: Sequence[Layer], width: int, height: int, camera: Camera, *, second: bool
 ) -> np.ndarray:
     """One (H, W, 3) uint8 frame, back to front, without aliasing."""
-    size = np.array([width + 2 * MARGIN, height + 2 * MARGIN]) * _SUPERSAMPLING
-    canvas, *others = (_canvas(layers, size, second + moment) for moment in camera.shutter)
+    margin = MARGIN + (0 if second else camera.overscan)
+    size = np.array([width + 2 * margin, height + 2 * margin]) * _SUPERSAMPLING
+    corner = -margin - 0.5
+    canvas, *others = (_canvas(layers, size, corner, second + moment) for moment in camera.shutter)
     for count, other in enumerate(others, 2):
         canvas = Image.blend(canvas, other, 1 / count)
     if camera.bend and not second:
-        columns, rows = ((np.arange(side) + 0.5) / _SUPERSAMPLING + _CORNER for side in size)
+        columns, rows = ((np.arange(side) + 0.5) / _SUPERSAMPLING + corner for side in size)
         bent, _ = warp(np.asarray(canvas), camera.bend.at(columns, rows) * _SUPERSAMPLING)
         canvas = Image.fromarray(np.rint(bent).astype(np.uint8))
-    inset = MARGIN * _SUPERSAMPLING
+    inset = margin * _SUPERSAMPLING
     box = (inset, inset, canvas.width - inset, canvas.height - inset)
     frame = canvas.resize((width, height), Image.Resampling.BICUBIC, box)
     return np.array(frame.convert("L").convert("RGB") if camera.grey else frame)
@@ -70,9 +71,9 @@ def true_motion(
     return np.stack([u, v], axis=-1) + bending, occluded
 
 
-def _canvas(layers: Sequence[Layer], size: np.ndarray, time: float) -> Image.Image:
+def _canvas(layers: Sequence[Layer], size: np.ndarray, corner: float, time: float) -> Image.Image:
     """The supersampled layers at a time that is 0 in the first frame and 1 in the second."""
-    to_frame = translation(_CORNER, _CORNER) @ similarity(1 / _SUPERSAMPLING)
+    to_frame = translation(corner, corner) @ similarity(1 / _SUPERSAMPLING)
     canvas = Image.new("RGB", size.tolist())
     for layer in layers:
         motion = time * layer.motion + (1 - time) * np.eye(3)

@@ -16,6 +16,7 @@ from flowkit.datasets.synthetic.geometry import (
 from flowkit.datasets.synthetic.layers import MARGIN, Layer, draw, true_motion
 from flowkit.datasets.synthetic.lighting import Lighting
 from flowkit.datasets.synthetic.textures import PHOTOS, photo_texture, procedural_texture
+from flowkit.datasets.synthetic.travel import Travel
 from flowkit.datasets.synthetic.variety import Camera, varied_shapes, weathered
 from flowkit.errors import InputError
 from flowkit.limits import MIN_SIDE, check_size
@@ -44,6 +45,8 @@ class SceneSettings:
     varied: bool = False
     """Make flow scenes more like footage. Each draws its own motion, objects, shadows and
     exposure, up to the values above, and may have thin parts, haze, bending, blur and noise."""
+    travel: bool = False
+    """With `varied`: most of the motion is that of a camera that travels over the ground."""
 
     def __post_init__(self) -> None:
         check_size(self.width, self.height)
@@ -56,6 +59,8 @@ class SceneSettings:
             raise InputError(f"a motion of {self.motion} pixels is larger than the scene")
         if not 0 <= self.procedural <= 1:
             raise InputError(f"procedural is a share from 0 to 1, not {self.procedural}")
+        if self.travel and not self.varied:
+            raise InputError("travel needs varied scenes")
         if not self.photos or not set(self.photos) <= set(PHOTOS):
             raise InputError(f"photos must be some of {', '.join(PHOTOS)}")
 
@@ -116,8 +121,13 @@ def _varied_scene(
 ) -> Scene:
     width, height = settings.width, settings.height
     reach = settings.motion * 2 ** (-4 * rng.random() ** 2)
+    travel, overscan = None, 0
+    if settings.travel:
+        whole, share = settings.motion * rng.uniform(0.4, 1), rng.uniform(0.55, 0.95)
+        travel, reach = Travel.random(rng, width, height, share * whole), (1 - share) * whole
+        overscan = travel.overscan(width, height)
     shapes = varied_shapes(rng, width, height, settings.objects, reach)
-    layers = [_layer(rng, settings, outline, motion) for outline, motion in shapes]
+    layers = [_layer(rng, settings, outline, motion, overscan) for outline, motion in shapes]
     layers = [replace(layer, texture=weathered(rng, layer.texture)) for layer in layers]
     lit = replace(
         settings,
@@ -125,6 +135,8 @@ def _varied_scene(
         exposure=light_rng.random() ** 2 * settings.exposure,
     )
     camera = Camera.random(rng, width, height, reach)
+    if travel:
+        camera = replace(camera, bend=travel, overscan=overscan)
     scene = _rendered(layers, light_rng, lit, camera)
     noise = rng.normal(0, camera.noise, (2, height, width, 1))
     first, second = (
@@ -159,14 +171,18 @@ def _slanted_plane(
 
 
 def _layer(
-    rng: np.random.Generator, settings: SceneSettings, outline: Outline | None, motion: np.ndarray
+    rng: np.random.Generator,
+    settings: SceneSettings,
+    outline: Outline | None,
+    motion: np.ndarray,
+    overscan: int = 0,
 ) -> Layer:
     """Give a moving shape a texture that covers whatever either frame shows of it."""
     if outline:
         shown = outline.box
     else:
         frame = _frame(settings, MARGIN + 1)
-        shown = np.hstack([frame, np.linalg.inv(motion) @ frame])
+        shown = np.hstack([_frame(settings, MARGIN + 1 + overscan), np.linalg.inv(motion) @ frame])
     placement = similarity(rng.uniform(0.8, 1.4), rng.normal(0, 0.4 if outline else 0.1))
     texels = (placement @ shown)[:2]
     width, height = (np.ptp(texels, axis=1) + 5).astype(int).tolist()

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from flowkit.datasets.synthetic.geometry import Outline, corners, random_motion
+from flowkit.datasets.synthetic.travel import Travel
 
 _BENDING_SHARE = 0.2
 """How much of the longest flow vector may come from bending."""
@@ -45,7 +46,9 @@ class Bend:
 class Camera:
     """How layers become frames. The default changes nothing."""
 
-    bend: Bend | None = None
+    bend: Bend | Travel | None = None
+    overscan: int = 0
+    """How many pixels beyond the first frame the bending brings into view."""
     shutter: tuple[float, ...] = (0.0,)
     """The moments that a frame averages, in frames from its own time."""
     noise: float = 0.0
@@ -58,7 +61,7 @@ class Camera:
         moments = np.linspace(-0.5, 0.5, _SHUTTER_SAMPLES) * open_for
         return cls(
             bend if rng.random() < 0.6 else None,
-            tuple(moments.tolist()) if rng.random() < 0.25 else (0.0,),
+            shutter=tuple(moments.tolist()) if rng.random() < 0.25 else (0.0,),
             noise=3 * rng.random() ** 3,
             grey=rng.random() < 0.15,
         )
