@@ -32,6 +32,7 @@ _FEATURES = 32
 _APPEARANCE = 6
 _COARSEST_SIDE = 8 * STRIDE
 """Images are halved until their longer side is at most this."""
+_MOST_STEP_FACTOR = 4
 
 
 class Level(NamedTuple):
@@ -149,7 +150,11 @@ class Step(nn.Module):
 
 
 class PyramidModel(FlowModel):
-    """`iters` counts the steps at each level. Memory is always linear in the image's area."""
+    """`iters` counts the steps at each level. Memory is always linear in the image's area.
+
+    In evaluation mode, coarser levels take up to four times as many. They are cheap there, and
+    carry the flow further into regions that have no match.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
@@ -177,7 +182,8 @@ class PyramidModel(FlowModel):
             level = self.encoder(pyramid.pop(), both)
             cell = size / level.cells.size
             flow, hidden = _resized(pixels, level.context) / cell, _resized(hidden, level.context)
-            for remaining in reversed(range(iters)):
+            factor = 1 if self.training else min(2 ** len(pyramid), _MOST_STEP_FACTOR)
+            for remaining in reversed(range(factor * iters)):
                 hidden, flow = self.step(level, hidden, flow.detach())
                 pixels = flow * cell
                 if (pyramid or remaining) and not last_only:

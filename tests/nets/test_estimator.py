@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowkit import FlowNetwork, InputError, RunError
+from flowkit import FilterFlow, FlowNetwork, InputError, RunError
 from flowkit.datasets.catalog import open_dataset
 from flowkit.nets.devices import pick_device
 from flowkit.nets.estimator import NetworkEstimator
@@ -81,10 +81,12 @@ def test_the_best_device_is_picked_and_absent_ones_are_refused(monkeypatch, cuda
             pick_device(name)
 
 
-def test_the_authors_raft_small_reproduces_its_score(benchmark_data):
+def test_the_authors_raft_small_reproduces_its_score_and_gains_from_refinement(benchmark_data):
     raft = FlowNetwork.load(benchmark_data / "checkpoints/raft-small.pth", device="cpu")
-    errors = [
-        np.nanmean(np.linalg.norm(raft.estimate(pair.first, pair.second).flow - pair.truth, axis=2))
-        for pair in open_dataset("middlebury", benchmark_data / "middlebury")
-    ]
-    assert np.mean(errors) == pytest.approx(0.408, rel=0.01)
+    errors = []
+    for pair in open_dataset("middlebury", benchmark_data / "middlebury"):
+        flow = raft.estimate(pair.first, pair.second).flow
+        flows = np.stack([flow, FilterFlow().refine(pair.first, pair.second, flow).flow])
+        errors.append(np.nanmean(np.linalg.norm(flows - pair.truth, axis=3), axis=(1, 2)))
+    alone, refined = np.mean(errors, axis=0)
+    assert alone == pytest.approx(0.408, rel=0.01) and refined < 0.27
