@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +44,7 @@ def main() -> int:
     passed = {"tests": subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode == 0}
     for name in ARCHITECTURES:  # Compiling is slow, so one network stands for all.
         passed[name] = time_network(name, "cuda", _REPEATS, compile=name == "raft")
-    if find_spec("torchvision"):
-        for name in networks.PEERS:
-            passed[f"{name} against torchvision"] = networks.compare(name, "cuda", _REPEATS)
-    else:
-        print("torchvision is not installed, so the comparison with it was left out")
+    passed["agreement with torchvision"] = networks.compare_all("cuda", _REPEATS)
     passed["training"] = training.gpu_check()
     failed = [name for name, held in passed.items() if not held]
     print(f"gpu-check failed: {', '.join(failed)}" if failed else "gpu-check passed")

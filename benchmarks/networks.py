@@ -1,6 +1,7 @@
-"""RAFT beside torchvision's: agreement and speed. `python -m benchmarks.networks --help`.
+"""The networks' speed, and RAFT beside torchvision's. `python -m benchmarks.networks --help`.
 
-Needs torchvision, which flowkit does not install. Weights are random, so nothing is downloaded.
+The comparison needs torchvision, which flowkit does not install. Nothing is downloaded: all
+weights but the bundled ones are random.
 """
 
 import argparse
@@ -10,11 +11,13 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from flowkit import FilterFlow, FlowNetwork
 from flowkit.datasets.synthetic import Scene, SceneSettings, flow_scene
 from flowkit.nets.architectures import build
 from flowkit.nets.checkpoints import load_checkpoint
@@ -86,9 +89,40 @@ def compare(name: str, device: str, repeats: int, *, compile: bool = False) -> b
     return bool(difference < TOLERANCE)
 
 
+def time_networks(device: str, repeats: int) -> None:
+    """Print each network's time at its usual iterations."""
+    estimators = {
+        "bundled": FlowNetwork.load(device=device, refine=False),
+        "bundled, refined": FlowNetwork.load(device=device, refine=True),
+    }
+    for name, architecture in ARCHITECTURES.items():
+        if name != "pyramid":
+            model, iters = build(architecture), architecture.usual_iters
+            estimators[name] = NetworkEstimator(model, iters=iters, device=device)
+    scene = sintel_sized_scene()
+    runs = {
+        name: partial(estimator.estimate, scene.first, scene.second)
+        for name, estimator in estimators.items()
+    }
+    for run in runs.values():
+        run()
+    for name, seconds in best_seconds(runs, repeats, device).items():
+        print(f"{name} on {device}: {seconds:.3f} s", flush=True)
+
+
+def compare_all(device: str, repeats: int, *, compile: bool = False) -> bool:
+    """False only if torchvision is there and disagrees."""
+    if not find_spec("torchvision"):
+        print("torchvision is not installed, so the comparison with it was left out")
+        return True
+    agreed = [compare(name, device, repeats, compile=compile) for name in PEERS]
+    return all(agreed)
+
+
 def memory_at_4k(name: str) -> None:
     first, second = np.random.default_rng(0).integers(0, 256, (2, 2160, 3840, 3), np.uint8)
-    NetworkEstimator(build(ARCHITECTURES[name]), iters=2, device="cpu").estimate(first, second)
+    network = NetworkEstimator(build(ARCHITECTURES[name]), iters=2, device="cpu")
+    FilterFlow().refine(first, second, network.estimate(first, second).flow)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"{name} at 3840×2160: {peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.1f} GB")
 
@@ -99,16 +133,18 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument(
-        "--memory", choices=ARCHITECTURES, help="instead, the process's peak memory on a 4K pair"
+        "--memory",
+        choices=ARCHITECTURES,
+        help="instead, the process's peak memory on a refined 4K pair",
     )
     options = parser.parse_args()
+    torch.set_num_threads(1)
     if options.memory:
         memory_at_4k(options.memory)
         return 0
-    agreed = [
-        compare(name, options.device, options.repeats, compile=options.compile) for name in PEERS
-    ]
-    return 0 if all(agreed) else 1
+    print(f"1024×440 pair, best of {options.repeats}; on the CPU, one thread's processor time")
+    time_networks(options.device, options.repeats)
+    return 0 if compare_all(options.device, options.repeats, compile=options.compile) else 1
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from flowkit.types import Estimate, PathLike
 
 
 class FlowNetwork:
-    """Optical flow from RAFT, RAFT-small, GMA or SCV. Make one with `FlowNetwork.load`."""
+    """Optical flow from the bundled model, RAFT, GMA or SCV. Make one with `FlowNetwork.load`."""
 
     def __init__(self, checkpoint: Checkpoint, network: NetworkEstimator, refine: bool) -> None:
         self.checkpoint, self.network, self.refine = checkpoint, network, refine
@@ -33,8 +33,8 @@ class FlowNetwork:
     ) -> "FlowNetwork":
         """Load a weights file, a run folder, or the name "raft-large" or "raft-small".
 
-        `iters` and `refine` default to what the weights store, and `device` to CUDA, else MPS,
-        else the CPU. `notify` is told before a download.
+        `path` defaults to the bundled model, `iters` and `refine` to what the weights store, and
+        `device` to CUDA, else MPS, else the CPU. `notify` is told before a download.
         """
         checkpoint = load_checkpoint(path, notify)
         chosen: dict[str, Any] = {"iters": iters, "refine": refine}

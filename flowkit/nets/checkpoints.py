@@ -22,6 +22,8 @@ from flowkit.nets.settings import Inference
 from flowkit.nets.weights import METADATA_KEY, RUN_WEIGHTS, parse_header, restore
 from flowkit.types import PathLike
 
+BUNDLED_WEIGHTS = Path(__file__).with_name("bundled.safetensors")
+"""Trained by the recipe `bundled.toml` beside it."""
 MAX_BYTES = 1 << 30
 _CHOICES = f"a weights file, a run folder, or one of the names {', '.join(hub.NAMED_WEIGHTS)}"
 _TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")
@@ -43,7 +45,10 @@ class Checkpoint:
 def load_checkpoint(
     source: PathLike | None, notify: Callable[[str], None] | None = None
 ) -> Checkpoint:
-    """Load a weights file, a run folder or named weights. `notify` hears of a download."""
+    """Load a weights file, a run folder, named weights, or the bundled ones for None.
+
+    `notify` hears of a download.
+    """
     path = _located(source, notify)
     with opened(path) as stream:
         if path.stat().st_size > MAX_BYTES:
@@ -63,7 +68,7 @@ def load_checkpoint(
 
 def _located(source: PathLike | None, notify: Callable[[str], None] | None) -> Path:
     if source is None:
-        raise InputError(f"no weights are bundled; give a checkpoint (--checkpoint): {_CHOICES}")
+        return BUNDLED_WEIGHTS
     path = Path(source)
     if (path / RUN_WEIGHTS).exists():
         return path / RUN_WEIGHTS

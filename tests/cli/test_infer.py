@@ -29,6 +29,15 @@ def test_the_command_gives_the_librarys_flow(cli, pair, run_folder, options, ite
     np.testing.assert_array_equal(flowkit.read_flow("a_flow.flo"), expected.flow)
 
 
+@pytest.mark.parametrize(("options", "refine"), [((), True), (("--no-refine",), False)])
+def test_the_bundled_model_is_the_default_and_refinement_is_announced(cli, pair, options, refine):
+    outcome = cli("infer", *pair, "--json", *options)
+    assert outcome.code == 0 and outcome.json["settings"]["refine"] is refine
+    assert ("refinement" in outcome.err) is refine
+    expected = flowkit.FlowNetwork.load(refine=refine).estimate(scene().first, scene().second)
+    np.testing.assert_array_equal(flowkit.read_flow("a_flow.flo"), expected.flow)
+
+
 def test_a_sequence_resumes_with_moved_weights_but_not_with_other_ones(cli, tmp_path, run_folder):
     command = ("infer", save_frames(tmp_path / "clip", 3), "-o", "out", "--json", "--checkpoint")
     assert cli(*command, run_folder).json["computed"] == 2
