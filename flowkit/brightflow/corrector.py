@@ -8,60 +8,78 @@ from torch.nn import functional as F
 
 from flowkit.brightflow.settings import Correction
 from flowkit.brightflow.warping import Frames, splat, swapped
-from flowkit.nets.encoder import Conv, basic_encoder
+from flowkit.nets.encoder import basic_encoder
 from flowkit.nets.update import Head
 from flowkit.nets.upsampling import ConvexUpsampler
 
 _STRIDE = 8
-_DIFFERENCE_GAIN = 4
+_WIDTH = 24
+_DARK = 4
+"""Levels added before taking a ratio, since near black it would be all noise."""
 
 Correct = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-class Corrector(nn.Module):
-    """Predicts C: adding 255·C to a frame makes it look as the other frame shows it."""
+def build_corrector(settings: Correction) -> nn.Module:
+    """A network that predicts C: adding 255·C to a frame makes it look as the other shows it."""
+    corrector = BasicCorrector() if settings.size == "basic" else GainCorrector()
+    if settings.zero_start:
+        for parameter in corrector.output.parameters():
+            nn.init.zeros_(parameter)
+    return corrector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def __init__(self, settings: Correction) -> None:
+
+class BasicCorrector(nn.Module):
+    """The paper's."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.upsampler: ConvexUpsampler | None = None
-        if settings.size == "basic":
-            self.encoder: nn.Module = basic_encoder(128, "instance", inputs=7)
-            self.head, self.upsampler = Head(128, 256, 3), ConvexUpsampler(128, _STRIDE)
-        else:
-            self.encoder, self.head = _DifferenceEncoder(32), Head(32, 32, 3)
-        if settings.zero_start:
-            for parameter in self.head.conv2.parameters():
-                nn.init.zeros_(parameter)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoder = basic_encoder(128, "instance", inputs=7)
+        self.head, self.upsampler = Head(128, 256, 3), ConvexUpsampler(128, _STRIDE)
+
+    @property
+    def output(self) -> nn.Module:
+        return self.head.conv2
 
     def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
         height, width = crops.shape[2:]
-        inputs = torch.cat([crops / 127.5 - 1, warped / 127.5 - 1, mask], dim=1)
-        margins = (0, -width % _STRIDE, 0, -height % _STRIDE)
-        features = self.encoder(F.pad(inputs, margins, "replicate") if any(margins) else inputs)
+        features = self.encoder(_whole_cells(crops / 127.5 - 1, warped / 127.5 - 1, mask))
         values = self.head(features).float().tanh()
-        if self.upsampler is None:
-            fine = F.interpolate(values.contiguous(), scale_factor=_STRIDE, mode="bilinear")
-        else:
-            fine = self.upsampler.upsample(values, features)
-        return fine[..., :height, :width]
+        return self.upsampler.upsample(values, features)[..., :height, :width]
 
 
-class _DifferenceEncoder(nn.Module):
-    """For short runs. It is given the frames' difference, and has no instance norm, which would
-    erase a change of exposure."""
+class GainCorrector(nn.Module):
+    """For short runs. Light multiplies, so it is shown the frames' ratio and predicts a gain.
 
-    def __init__(self, width: int) -> None:
+    Finer cells would fit better, but only by explaining errors of the flow away.
+    """
+
+    def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.conv2 = Conv(7, width, 3), Conv(width, width, 3)
-        for layer in (self.conv1, self.conv2):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        self.stem = nn.Conv2d(9, _WIDTH, 3, padding=1, padding_mode="replicate")
+        self.exposure = nn.Conv2d(_WIDTH, _WIDTH, 1)
+        self.layers = nn.ModuleList(nn.Conv2d(_WIDTH, _WIDTH, 3, 1, gap, gap) for gap in (1, 2, 1))
+        self.output = nn.Conv2d(_WIDTH, 3, 1)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        crops, warped, mask = inputs.split(3, dim=1)
-        inputs = torch.cat([crops, _DIFFERENCE_GAIN * (warped - crops) * mask, mask], dim=1)
-        features = self.conv1(F.avg_pool2d(inputs, _STRIDE // 2)).relu()
-        return self.conv2(F.avg_pool2d(features, 2)).relu()
+    def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
+        height, width = crops.shape[2:]
+        # The constants bring each input to a range of about one.
+        ratio = 3 * mask * ((warped + _DARK) / (crops + _DARK)).log().clamp(-1, 1)
+        mismatches = [x.abs().mean(1, keepdim=True) for x in (ratio, (warped - crops) * mask / 40)]
+        inputs = _whole_cells(crops / 127.5 - 1, ratio, mask, *mismatches)
+        x = self.stem(F.avg_pool2d(inputs, _STRIDE))
+        x = x + self.exposure(x.relu().mean((2, 3), keepdim=True))
+        for layer in self.layers:
+            x = x + layer(x.relu())
+        coarse = self.output(x).float().contiguous()
+        log_gain = F.interpolate(coarse, scale_factor=_STRIDE, mode="bilinear").tanh()
+        return (crops / 255 * log_gain[..., :height, :width].expm1()).clamp(max=1)
+
+
+def _whole_cells(*planes: Tensor) -> Tensor:
+    inputs = torch.cat(planes, dim=1)
+    margins = (0, -inputs.shape[3] % _STRIDE, 0, -inputs.shape[2] % _STRIDE)
+    return F.pad(inputs, margins, "replicate") if any(margins) else inputs
 
 
 def correction_loss(

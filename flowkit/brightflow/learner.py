@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from flowkit.brightflow.augmentation import Batch
-from flowkit.brightflow.corrector import Corrector
+from flowkit.brightflow.corrector import build_corrector
 from flowkit.brightflow.muon import Muon
 from flowkit.brightflow.objective import Objective
 from flowkit.brightflow.schedule import Phase
@@ -30,7 +30,7 @@ class Learner:
         compile: bool = False,
     ) -> None:
         self.model, self.recipe, self.world = model, recipe, world
-        self.corrector = Corrector(recipe.correction) if recipe.correction.active else None
+        self.corrector = build_corrector(recipe.correction) if recipe.correction.active else None
         self.networks = nn.ModuleDict({"model": model})
         if self.corrector:
             self.networks["corrector"] = self.corrector

@@ -13,9 +13,9 @@ from typing import Any
 
 import filelock
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from flowkit.brightflow.corrector import Corrector
+from flowkit.brightflow.corrector import build_corrector
 from flowkit.brightflow.settings import Correction
 from flowkit.errors import InputError, naming
 from flowkit.io.documents import read_document, write_document
@@ -97,7 +97,7 @@ class RunFolder:
             names = stored.keys()
             return {name: stored.get_tensor(name) for name in names}, Mark(**header)
 
-    def load_corrector(self) -> Corrector:
+    def load_corrector(self) -> nn.Module:
         """The run's correction network, for study. Exported weights leave it out."""
         settings = read_document(self.description, SCHEMA)["recipe"]["correction"]
         state = {
@@ -107,6 +107,6 @@ class RunFolder:
         }
         if not state:
             raise InputError(f"{self.path}: it was trained without correction")
-        corrector = Corrector(Correction(**settings))
+        corrector = build_corrector(Correction(**settings))
         corrector.load_state_dict(state)
         return corrector.eval()

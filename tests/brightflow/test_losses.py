@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flowkit.brightflow import census, warping
-from flowkit.brightflow.corrector import Corrector
+from flowkit.brightflow.corrector import build_corrector
 from flowkit.brightflow.losses import Photometric
 from flowkit.brightflow.objective import Objective
 from flowkit.brightflow.recipes import read_layer
@@ -32,7 +32,7 @@ def seeded():
 
 
 def restless_corrector():
-    return Corrector(Correction(size="small", zero_start=False))
+    return build_corrector(Correction(size="small", zero_start=False))
 
 
 class OneLayer(torch.nn.Conv2d):
@@ -172,7 +172,7 @@ def test_erased_pixels_get_no_gradient():
 
 
 def test_the_corrector_has_the_published_size():
-    assert sum(part.numel() for part in Corrector(Correction()).parameters()) == 1_808_163
+    assert sum(part.numel() for part in build_corrector(Correction()).parameters()) == 1_808_163
 
 
 def test_the_corrector_recovers_a_known_shadow():
@@ -185,7 +185,7 @@ def test_the_corrector_recovers_a_known_shadow():
 
     recipe = recipe_of(augmentation=NO_COLOUR | NO_GEOMETRY)
     pairs = [shadowed(seed, 5 * seed) for seed in range(8)]
-    corrector, still = Corrector(recipe.correction), torch.zeros(4, 2, 32, 40)
+    corrector, still = build_corrector(recipe.correction), torch.zeros(4, 2, 32, 40)
     objective = Objective(lambda *_, **__: [still], corrector, recipe, 1)
     optimiser = torch.optim.Adam(corrector.parameters(), 1e-3, fused=True)
     for step in range(120):

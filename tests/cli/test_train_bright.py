@@ -110,7 +110,7 @@ def test_a_run_folder_has_weights_logs_and_panels(unbroken):
         load_file(unbroken / "weights.safetensors").keys()
         == network.network.model.state_dict().keys()
     )
-    assert RunFolder(unbroken).load_corrector().head.conv2.weight.any()
+    assert RunFolder(unbroken).load_corrector().output.weight.any()
     lines = records(unbroken, "train")
     assert ["correction" in line for line in lines] == [False, True, True, True]
     assert ["self_supervision" in line for line in lines] == [False, False, False, True]
