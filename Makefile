@@ -53,6 +53,12 @@ bench: $(VENV)/.peers
 gpu-check: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gpu_check
 
+# Trains the bundled weights anew. Run it again to continue after an interruption.
+model: $(INSTALLED)
+	$(FLOWKIT) train-bright --dataset synthetic --recipe cpu --recipe flowkit/nets/bundled.toml \
+		--device cpu --threads 1 --out runs/bundled --resume
+	cp runs/bundled/weights.safetensors flowkit/nets/bundled.safetensors
+
 clean:
 	rm -rf $(VENV) out build dist
 	find flowkit -name '*.nb[ic]' -delete
