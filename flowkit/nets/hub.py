@@ -33,6 +33,6 @@ def fetch(name: str, notify: Callable[[str], None] | None = None) -> Path:
                 f"{name}: cannot be downloaded ({error}). Fetch {url} and save it as {path}"
             ) from error
     with opened(path) as stream:
-        if not hashlib.file_digest(stream, "sha256").hexdigest().startswith(expected):  # type: ignore[arg-type]
+        if not hashlib.sha256(stream.read()).hexdigest().startswith(expected):
             raise InputError(f"its SHA-256 does not start with {expected}; replace it with {url}")
     return path
