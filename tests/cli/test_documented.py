@@ -13,20 +13,25 @@ from flowkit import write_flow
 from tests.helpers import ROOT, constant
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
-PAGES = ["commands", "evaluation", "filterflow", "formats", "pictures", "python", "sequences"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", PAGES)
+def label(page):
+    return str(page.relative_to(ROOT))
+
+
+# Blocks marked `bash` instead need a dataset, a GPU or a long time.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "sh") or blocks(page, "python")], ids=label
+)
 def test_the_examples_run(cli, page):
     Path("data").symlink_to(ROOT / "data")
     lines = "".join(blocks(page, "sh")).splitlines()
     programs, names = blocks(page, "python"), {}
-    assert lines or programs
     for line in lines:
         if line.startswith("S="):
             folder = line[2:]
@@ -44,7 +49,7 @@ def test_the_gate_script(cli, monkeypatch):
         return subprocess.run(command, capture_output=True, timeout=120).returncode
 
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    Path("gate.sh").write_text(*blocks("ci", "bash"))
+    Path("gate.sh").write_text(*blocks(ROOT / "docs/ci.md", "bash"))
     write_flow("truth/a.flo", constant(0, 0))
     write_flow("earlier/a.flo", constant(1, 0))
     cli("evaluate", "earlier", "truth", "-o", "baseline.json")
@@ -52,7 +57,7 @@ def test_the_gate_script(cli, monkeypatch):
     assert "Gate failed" in Path("flow.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize("page", PAGES, ids=label)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -213,7 +213,8 @@ def test_two_processes_train_as_one(cli, scenes):
 def test_fine_tuning_on_footage(cli, tiny, unbroken):
     save_frames(Path("clip"), 3)
     command = [*tiny, "--dataset", "frames", "--root", "clip", "--init", unbroken, "--steps", 2]
-    outcome = cli(*command, "--no-correction", "--set=optimiser.muon_rate=0", "--json")
+    command += ["--no-correction", "--set=optimiser.muon_rate=0"]
+    outcome = cli(*command, "--json")
     assert outcome.json["validation"] is None and "no scores" in outcome.err
     before, after = (
         load_file(run / "weights.safetensors") for run in (unbroken, Path("runs/frames"))
