@@ -1,27 +1,6 @@
 """The runner behind `filterflow` and `infer`: any `Estimator` on a pair, a folder or a video.
 
-A command declares the shared options with the types below, describes its method, and calls `run`:
-
-    def command(first: First, second: Second = None, output: Output = None,
-                preview: Preview = None, occlusion: Occlusion = None, both: Both = False,
-                file_format: Format = None, resume: Resume = False, shard: ShardText = None,
-                overwrite: Overwrite = False, as_json: Json = False) -> None:
-        def make(progress: Progress) -> Estimator:
-            from flowkit.heavy import Heavy          # Runs only once the input has been checked.
-            return Heavy(on_progress=progress)       # progress(fraction) or progress(done, total)
-
-        method = Method(make, settings={"method": "heavy", "preset": "fast"}, mode="flow")
-        run(method, Request(first, second, output, preview, occlusion, both, file_format,
-                            resume, shard, overwrite, as_json))
-
-Extra files go on the `Method`, and are for a pair only:
-
-    inputs={"--init": init}                          # Never replaced. A None path is ignored.
-    outputs={"--warped": Extra(warped, write)}       # write(path, first, second, estimate)
-
-Read an extra input before calling `run` or at the top of `make`. To pass it on, return a small
-object whose `estimate(first, second)` adds it. `options.choice` and `options.Threads` declare
-further options, and `terminal.say` prints a message, such as that kernels are compiling.
+A command declares the shared options with the types below, describes its `Method`, and calls `run`.
 """
 
 import time
@@ -105,11 +84,12 @@ class Extra:
 @dataclass(frozen=True)
 class Method:
     make: Callable[[Progress], Estimator]
-    """Called at most once. In a sequence the runner counts pairs, and this callback is silent."""
+    """Called at most once, after the input is checked. In a sequence its progress is not shown."""
     settings: Mapping[str, Any]
     """JSON values. `--resume` compares them, so leave out what cannot change the result."""
     mode: str = "flow"
     inputs: Mapping[str, Path | None] = field(default_factory=dict)
+    """A pair's further files, by option. No output replaces one."""
     outputs: Mapping[str, Extra] = field(default_factory=dict)
     weights: Collection[Path] = ()
     """Files that the method itself reads, for pairs and sequences alike."""
