@@ -17,10 +17,12 @@ def plot(points: Mapping[str, Mapping[str, Point]], path: Path) -> None:
     for index, (mode, methods) in enumerate(points.items(), 1):
         axes = figure.add_subplot(1, len(points), index, xscale="log", title=_ERRORS[mode])
         for name, point in methods.items():
-            label, colour = (f"flowkit {name}", "#c2410c") if name in PRESETS else (name, "#475569")
+            ours = name in PRESETS
+            label, colour = (f"flowkit\n{name}", "#c2410c") if ours else (name, "#475569")
             axes.plot(*point, "o", color=colour)
+            offset = 0, -28 if ours else 6
             axes.annotate(
-                label, point, (0, 6), textcoords="offset points", ha="center", color=colour
+                label, point, offset, textcoords="offset points", ha="center", color=colour
             )
         axes.margins(0.25, 0.2)
         axes.set(xlabel="Seconds a pair, two threads", ylim=(0, None))
