@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks import tables
 from flowkit import FilterFlow, FlowNetwork
 from flowkit.datasets.synthetic import Scene, SceneSettings, flow_scene
 from flowkit.nets.architectures import build
@@ -38,15 +39,10 @@ def sintel_sized_scene() -> Scene:
 def best_seconds(
     runs: Mapping[str, Callable[[], object]], repeats: int, device: str
 ) -> dict[str, float]:
-    """The runs take turns, so that a busy machine slows them alike. Call each once beforehand."""
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    best = dict.fromkeys(runs, np.inf)
-    for _ in range(repeats):
-        for name, run in runs.items():
-            start = clock()
-            run()
-            best[name] = min(best[name], clock() - start)
-    return best
+    """Processor time on the CPU, and wall time elsewhere. Call each run once beforehand."""
+    return tables.best_seconds(
+        runs, repeats, time.process_time if device == "cpu" else time.perf_counter
+    )
 
 
 def compare(name: str, device: str, repeats: int, *, compile: bool = False) -> bool:

@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 THREADS = 2
 
 
-def best_seconds(jobs: Mapping[str, Callable[[], object]], repeats: int = 3) -> dict[str, float]:
-    """Each job's least wall time. The jobs take turns, so a busy spell slows all of them."""
+def best_seconds(
+    jobs: Mapping[str, Callable[[], object]],
+    repeats: int = 3,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
+    """Each job's least time. The jobs take turns, so a busy spell slows all of them."""
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(repeats):
         for name, job in jobs.items():
-            began = time.perf_counter()
+            began = clock()
             job()
-            best[name] = min(best[name], time.perf_counter() - began)
+            best[name] = min(best[name], clock() - began)
     return best
 
 

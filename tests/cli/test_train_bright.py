@@ -32,8 +32,6 @@ scenes = 5
 width = 64
 height = 48
 motion = 4
-[loss]
-scales = [1]
 [optimiser]
 muon_rate = 0.002
 [schedule]
