@@ -23,7 +23,6 @@ from flowkit.nets.weights import METADATA_KEY, RUN_WEIGHTS, parse_header, restor
 from flowkit.types import PathLike
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("bundled.safetensors")
-"""Trained by the recipe `bundled.toml` beside it."""
 MAX_BYTES = 1 << 30
 _CHOICES = f"a weights file, a run folder, or one of the names {', '.join(hub.NAMED_WEIGHTS)}"
 _TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")
