@@ -67,6 +67,7 @@ def start_up(targets: Targets) -> None:
         inputs = _saved(_resized(flow_samples("Middlebury")[0], (640, 480)), folder)
         write_flow(Path(folder, "truth.flo"), np.zeros((480, 640, 2)))
         environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, "cache"))}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
         def seconds(repeats: int, *arguments: str) -> float:
             command = [sys.executable, "-m", "flowkit_cli", *arguments]

@@ -1,6 +1,8 @@
 """The `flowkit` command: registration, and errors turned into exit codes."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import pkgutil
@@ -23,6 +25,8 @@ DONE, WORSE, BAD_INPUT, BROKEN, INTERRUPTED = 0, 1, 2, 3, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
+    # Otherwise Python spends a fifth of a short command taking numba's or torch's objects apart.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

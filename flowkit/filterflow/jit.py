@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 # No "reassoc": sums keep their written order, so results cannot depend on how work is split.
@@ -18,6 +19,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+
+# Once glibc has seen a block this large freed, it keeps up to twice as much for reuse. Otherwise
+# every stage gets fresh pages, and faulting them in takes a quarter of a fast solve.
+np.empty(31 << 20, np.uint8)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
