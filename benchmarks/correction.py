@@ -23,18 +23,22 @@ from flowkit.evaluation.scoring import Case, score
 from flowkit.io.images import write_image
 from flowkit.viz.legends import with_caption
 
-_ARM_RECIPE = str(Path(__file__).with_suffix(".toml"))
-_START_RECIPE = str(Path(__file__).with_name("correction_start.toml"))
-_ARMS = {"without": ["--no-correction"], "with": []}
+_RECIPE = str(Path(__file__).with_suffix(".toml"))
+_START = ["--no-correction", "--steps=1200", "--seed=100"]
+_ARMS = {
+    "plain": ("Without correction", "--no-correction"),
+    "splat": ("With the authors' gate", "--set=correction.gate=splat"),
+    "census": ("With the census gate", "--set=correction.gate=census"),
+}
 _SEEDS = (0, 1, 2)
 _UNSEEN_SEED, _UNSEEN_SCENES, _DRAWN_SCENES = 1000, 200, 3
 _QUARTILES = [f"brightness_q{number}" for number in (1, 2, 3, 4)]
 _CHANGE_GAIN = 2
 
 
-def trained(run: Path, recipe: str, *options: str) -> Path:
+def trained(run: Path, *options: str) -> Path:
     command = [sys.executable, "-m", "flowkit_cli", "train-bright", "--dataset=synthetic"]
-    command += ["--recipe=cpu", f"--recipe={recipe}", "--threads=1", "--resume", *options]
+    command += ["--recipe=cpu", f"--recipe={_RECIPE}", "--threads=1", "--resume", *options]
     command += [f"--out={run}", f"--cache={run.parent / 'cache'}"]
     subprocess.run(command, check=True, stdout=sys.stderr)
     return run
@@ -68,7 +72,7 @@ def correction_maps(run: Path, scenes: Sequence[Scene]) -> np.ndarray:
             "True change": _drawn(scene.brightness_change),
             "Learned correction": _drawn(learned[0].permute(1, 2, 0).numpy()),
         }
-        rows.append(np.hstack([with_caption(tile, title) for title, tile in tiles.items()]))
+        rows.append(np.hstack([with_caption(_doubled(tile), name) for name, tile in tiles.items()]))
     return np.vstack(rows)
 
 
@@ -80,6 +84,10 @@ def _drawn(change: np.ndarray) -> np.ndarray:
     return np.clip(127.5 * (1 + _CHANGE_GAIN * change), 0, 255).astype(np.uint8)
 
 
+def _doubled(tile: np.ndarray) -> np.ndarray:
+    return tile.repeat(2, axis=0).repeat(2, axis=1)
+
+
 def _spread(values: np.ndarray, style: str) -> list[str]:
     pairs = zip(values.mean(axis=0), values.std(axis=0, ddof=1), strict=True)
     return [f"{mean:{style}} ± {deviation:{style.lstrip('+')}}" for mean, deviation in pairs]
@@ -89,25 +97,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.correction", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/correction"))
     out = parser.parse_args().out
-    settings = compose(map(read_layer, ("cpu", _ARM_RECIPE))).scenes
+    settings = compose(map(read_layer, ("cpu", _RECIPE))).scenes
     scenes = [flow_scene((_UNSEEN_SEED, index), settings) for index in range(_UNSEEN_SCENES)]
-    start = trained(out / "start", _START_RECIPE)
+    start = trained(out / "start", *_START)
     found = {arm: [] for arm in _ARMS}
     for seed in _SEEDS:
-        for arm, options in _ARMS.items():
-            options = [f"--init={start}", f"--seed={seed}", *options]
-            found[arm].append(errors(trained(out / f"{arm}-{seed}", _ARM_RECIPE, *options), scenes))
-    plain, corrected = map(np.array, found.values())
-    print_table(
-        ["", "EPE", "ER, %", "Q1, least change", "Q2", "Q3", "Q4, most"],
-        [
-            ["The shared start", *(f"{error:.3f}" for error in errors(start, scenes))],
-            ["Without correction", *_spread(plain, ".3f")],
-            ["With correction", *_spread(corrected, ".3f")],
-            ["Change, seed by seed, %", *_spread(100 * (corrected / plain - 1), "+.1f")],
-        ],
-    )
-    write_image(out / "maps.png", correction_maps(out / "with-0", scenes[:_DRAWN_SCENES]))
+        for arm, (_, option) in _ARMS.items():
+            options = [f"--init={start}", f"--seed={seed}", option]
+            found[arm].append(errors(trained(out / f"{arm}-{seed}", *options), scenes))
+    plain = np.array(found["plain"])
+    rows = [["The shared start", *(f"{error:.3f}" for error in errors(start, scenes))]]
+    for arm, (title, _) in _ARMS.items():
+        rows.append([title, *_spread(np.array(found[arm]), ".3f")])
+        if arm != "plain":
+            rows.append(
+                ["change, seed by seed, %", *_spread(100 * (found[arm] / plain - 1), "+.1f")]
+            )
+    print_table(["", "EPE", "ER, %", "Q1, least change", "Q2", "Q3", "Q4, most"], rows)
+    write_image(out / "maps.png", correction_maps(out / "census-0", scenes[:_DRAWN_SCENES]))
 
 
 if __name__ == "__main__":

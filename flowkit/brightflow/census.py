@@ -6,6 +6,7 @@ rim, which the loss ignores.
 """
 
 from functools import cache, cached_property
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 _RADIUS = 3
 _SOFT_SIGN = 0.81
 _SOFT_COUNT = 0.1
+_LEAST_DISTANCE, _POWER = 0.01, 0.4
 _CACHED_PIXELS = 1 << 16
 
 compiled = cache(torch.compile)
@@ -74,6 +76,22 @@ class Census:
         return loss, gradient.view(warped.shape)
 
 
+@torch.no_grad()
+def penalties(reference: Tensor, warped: Tensor) -> Tensor:
+    """Each pixel's census loss, before any mask. It is zero in the rim."""
+    height, width = (side - 2 * _RADIUS for side in reference.shape[2:])
+
+    def signs(image: Tensor, y: int, x: int) -> Tensor:
+        centres = image[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]
+        return _soft_sign(image[..., y : y + height, x : x + width] - centres)
+
+    distance = reference.new_full((), _LEAST_DISTANCE)
+    for y, x in product(range(2 * _RADIUS + 1), repeat=2):
+        squared = (signs(warped, y, x) - signs(reference, y, x)).square_()
+        distance = distance + squared / (_SOFT_COUNT + squared)
+    return F.pad(distance**_POWER, [_RADIUS] * 4)
+
+
 def _whole_patches(reference: Tensor, warped: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The same loss and gradient as two sums over views, which a compiler never materialises."""
 
@@ -101,6 +119,6 @@ def _soft_sign(step: Tensor) -> Tensor:
 
 def _penalty(distance: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The loss, and its derivative by each distance times the slopes' constant factor."""
-    distance = distance + 0.01
-    weighted = weight * (0.4 * distance.log()).exp()
-    return weighted.sum((1, 2, 3)), weighted / distance * (0.4 * 2 * _SOFT_COUNT * _SOFT_SIGN)
+    distance = distance + _LEAST_DISTANCE
+    weighted = weight * (_POWER * distance.log()).exp()
+    return weighted.sum((1, 2, 3)), weighted / distance * (_POWER * 2 * _SOFT_COUNT * _SOFT_SIGN)

@@ -118,7 +118,7 @@ def corrected_targets(
         return (frames.crop - rebuilt).abs().sum(1, keepdim=True)
 
     alternative = None
-    if settings.gate != "none":
+    if settings.gate in ("splat", "paper"):
         before, after = error(warped), error(applied(change).warp(flow))
         if settings.gate == "paper":
             alternative = after <= before, targets

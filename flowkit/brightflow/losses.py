@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowkit.brightflow.census import Census, compiled
+from flowkit.brightflow.census import Census, compiled, penalties
 from flowkit.brightflow.settings import Loss
 from flowkit.brightflow.warping import Frames
+
+_GATE_SIDE, _GATE_MARGIN = 15, 0.1
 
 
 def over_sequence(losses: Iterable[Tensor], decay: float) -> Tensor:
@@ -61,6 +63,38 @@ class Photometric:
                 warped = torch.lerp(warped[:, 1:], warped[:, :1], _shrunk(self.choice, scale))
             losses.append(census(warped, _shrunk(mask, scale)))
         return torch.stack(losses).mean(0)
+
+
+class Gated:
+    """The census with corrected frames where that clearly lowers it, and with plain ones elsewhere.
+
+    A correction can match colours better and patterns worse. The two losses are mixed, not the
+    frames, because a seam between frames would itself be a pattern.
+    """
+
+    def __init__(
+        self,
+        frames: Frames,
+        corrected: Frames,
+        flow: Tensor,
+        settings: Loss,
+        *,
+        fused: bool = False,
+    ) -> None:
+        choices, reference = (frames.swapped(), corrected), grey(frames.crop, settings.grey)
+        self.plain, self.corrected = (
+            Photometric(frames.crop, targets, settings, fused=fused) for targets in choices
+        )
+        before, after = (
+            penalties(reference, grey(targets.warp(flow.detach()), settings.grey))
+            for targets in choices
+        )
+        self.helps = F.avg_pool2d(before - after, _GATE_SIDE, 1, _GATE_SIDE // 2) > _GATE_MARGIN
+
+    def __call__(self, flow: Tensor, mask: Tensor) -> Tensor:
+        helped = mask * self.helps
+        share = helped.sum((1, 2, 3)) / (mask.sum((1, 2, 3)) + 1e-5)
+        return torch.lerp(self.plain(flow, mask - helped), self.corrected(flow, helped), share)
 
 
 class Smoothness:

@@ -90,7 +90,11 @@ class Objective:
             )
         else:
             targets, alternative = frames.swapped(), None
-        census = losses.Photometric(frames.crop, targets, settings, alternative, fused=self.fused)
+        census = (
+            losses.Gated(frames, targets, flows[-1], settings, fused=self.fused)
+            if phase.corrects and self.recipe.correction.gate == "census"
+            else losses.Photometric(frames.crop, targets, settings, alternative, fused=self.fused)
+        )
         return losses.over_sequence(map(census, flows, masks), settings.sequence_decay)
 
     def _teacher_loss(self, batch: Batch, flows: list[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from flowkit.brightflow.recipes import Layer, compose, default_layers, dotted
+from flowkit.brightflow.recipes import RECIPES, Layer, compose, default_layers, dotted
 from flowkit.brightflow.settings import Recipe, changed
 from flowkit.errors import InputError, naming
 from flowkit.io.files import decoding
@@ -52,7 +52,8 @@ def new_plan(
     """`start` describes the weights that `request.init` names."""
     if request.dataset is None:
         raise InputError("give a dataset (--dataset), or the folder of a run to resume (--out)")
-    layers = default_layers(request.layers, request.dataset, cuda=cuda, fine_tuning=bool(start))
+    tuned = start[0].name if start else None
+    layers = default_layers(request.layers, request.dataset, cuda=cuda, start=tuned)
     layers += request.layers
     recipe = compose(layers)
     network, asked = recipe.network, _asked(request)
@@ -97,7 +98,13 @@ def resumed_plan(request: Request, stored: dict[str, Any]) -> Plan:
         plan = Plan(**values)
     had = dict(dotted(stored["recipe"]))
     had |= {"--dataset": plan.dataset, "--pass": plan.sintel_pass, "--init": plan.init}
-    wanted = _asked(request)
+    # A built-in recipe is known by its name, since a later release may have changed its values.
+    known = set(RECIPES) & set(plan.recipes)
+    wanted = {
+        name: None if layer.source in known else value
+        for layer in request.layers
+        for name, value in dotted(layer.table)
+    }
     wanted |= {"--dataset": request.dataset, "--pass": request.sintel_pass}
     wanted["--init"] = _located(request.init)
     for name, value in wanted.items():

@@ -142,7 +142,8 @@ class Correction(_Checked):
     weight: Amount = 0.1
     stop_gradient: bool = True
     clip: bool = True
-    gate: Literal["splat", "paper", "none"] = "splat"
+    gate: Literal["splat", "paper", "census", "none"] = "splat"
+    """The first two ask whether a pixel's colour matches better; `census` asks the loss itself."""
     visible_only: bool = True
     """Whether C₂ is multiplied by O₂."""
 

@@ -6,7 +6,7 @@ import torch
 
 from flowkit.brightflow import census, warping
 from flowkit.brightflow.corrector import build_corrector
-from flowkit.brightflow.losses import Photometric
+from flowkit.brightflow.losses import Gated, Photometric
 from flowkit.brightflow.objective import Objective
 from flowkit.brightflow.recipes import read_layer
 from flowkit.brightflow.schedule import Phase
@@ -101,6 +101,28 @@ def test_both_census_forms_match_autograd_exactly(shape):
             found = census.Census(reference, fused=fused)(warped, mask)
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(torch.autograd.grad(found.sum(), warped)[0], slope)
+    weighted = (census.penalties(reference, warped) * mask).sum((1, 2, 3))
+    inner = mask[..., 3:-3, 3:-3].sum((1, 2, 3))
+    torch.testing.assert_close(weighted / (inner + 1e-5), expected)
+
+
+def test_the_census_gate_keeps_a_correction_only_where_it_helps():
+    clean, noise = 100 + 3 * torch.randn(2, 1, 3, 40, 120)
+    left, right = clean.clone(), clean.clone()
+    left[..., :40], right[..., 80:] = noise[..., :40], noise[..., 80:]
+    corner = torch.zeros(2, 2, 1, 1)
+    size = corner + torch.tensor([[[120]], [[40]]])
+    frames = warping.Frames(torch.cat([clean, left]), corner, size, (40, 120))
+    flow, ones = torch.zeros(2, 2, 40, 120), torch.ones(2, 1, 40, 120)
+
+    def loss(corrected):
+        targets = replace(frames, canvas=torch.cat([corrected, clean]))
+        return Gated(frames, targets, flow, Loss())(flow, ones)[0].item()
+
+    # The correction mends the left third and spoils the right, so the gate finds a whole match.
+    assert loss(right) == pytest.approx(0.1585, abs=2e-3)
+    uncorrected = Photometric(frames.crop, frames.swapped(), Loss())(flow, ones)[0].item()
+    assert loss(noise.flip(3)) == pytest.approx(uncorrected, rel=0.01) and uncorrected > 1
 
 
 def test_identical_images_give_the_floor_and_an_empty_mask_gives_zero():

@@ -1,11 +1,13 @@
+import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 
 from flowkit import InputError
-from flowkit.brightflow.plan import Request, new_plan
-from flowkit.brightflow.recipes import RECIPES, assignment_layer, compose, read_layer
+from flowkit.brightflow.plan import Request, new_plan, resumed_plan
+from flowkit.brightflow.recipes import RECIPES, Layer, assignment_layer, compose, read_layer
 from flowkit.brightflow.schedule import learning_rate_at, phase_at
 from flowkit.nets.settings import ARCHITECTURES, Inference
 
@@ -74,6 +76,25 @@ def test_fine_tuning_keeps_the_checkpoints_form():
         planned("network.arch=raft", start=start)
 
 
+@pytest.mark.parametrize("cuda", [False, True])
+def test_a_pyramid_network_adapts_with_the_teacher_unless_told_otherwise(cuda):
+    start = ARCHITECTURES["pyramid"], Inference(iters=2)
+    recipe = planned("schedule.steps=50", cuda=cuda, start=start).recipe
+    assert {phase_at(recipe, step).parts for step in range(50)} == {("teacher",)}
+    for chosen in (layers("teacher.name=none"), [read_layer("baseline")]):
+        plan = new_plan(Request(dataset="frames", layers=chosen), cuda, start)
+        assert plan.recipes[:2] == ["sintel" if cuda else "cpu", "finetune"]
+
+
+def test_a_run_resumes_with_its_own_settings_after_a_recipe_has_changed():
+    earlier = Layer("cpu", {"correction": {"gate": "splat"}})
+    plan = new_plan(Request(dataset="synthetic", layers=[earlier]), False)
+    stored = json.loads(json.dumps(asdict(plan)))
+    assert resumed_plan(Request(layers=[read_layer("cpu")]), stored).recipe == plan.recipe
+    with pytest.raises(InputError, match="was started with"):
+        resumed_plan(Request(layers=[read_layer("adapt")]), stored)
+
+
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
 def test_a_file_however_it_was_saved(tmp_path, newline, encoding):
     text = "seed = 4 # été\n[schedule]\nsteps = 750\nself_from = 1\n[scenes]\nmotion = 3"
@@ -100,7 +121,7 @@ def test_a_file_however_it_was_saved(tmp_path, newline, encoding):
         ("scenes.motion=fast", "must be a number"),
         ("schedule.steps=0", "from 1"),
         ("schedule.corrected_from=5", "must train before"),
-        ("correction.gate=open", "splat, paper, none"),
+        ("correction.gate=open", "splat, paper, census, none"),
         ("augmentation.octaves=[1, 0]", "lowest, highest"),
         ("network.options.stride=3", "stride must be"),
         ("seed", "SECTION.NAME=VALUE"),

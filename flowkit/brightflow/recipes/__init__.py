@@ -1,7 +1,7 @@
 """Recipes as layers of TOML: built-in ones, the user's files, then single settings."""
 
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from flowkit.io.files import decoding, opened
 
 _BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 RECIPES = tuple(_BUILT_IN)
-_COMPLETE = {"sintel", "kitti", "chairs", "cpu"}
+_COMPLETE = {"sintel", "kitti", "chairs", "cpu", "adapt"}
 """The recipes that stand alone. The others, like a user's file, change the default one."""
 _PAPER = {"kitti": "kitti", "kitti2015": "kitti", "kitti2012": "kitti", "chairs": "chairs"}
 _LARGEST = 1 << 20
@@ -56,13 +56,22 @@ def assignment_layer(assignment: str) -> Layer:
 
 
 def default_layers(
-    chosen: Iterable[Layer], dataset: str, *, cuda: bool, fine_tuning: bool
+    chosen: Sequence[Layer], dataset: str, *, cuda: bool, start: str | None
 ) -> list[Layer]:
-    """What lies under the user's choices: nothing, if they name a complete recipe."""
+    """What lies under the user's choices: nothing, if they name a complete recipe.
+
+    `start` is the architecture of the weights to fine-tune.
+    """
     if any(layer.source in _COMPLETE for layer in chosen):
         return []
+    wants_brightflow = any(
+        layer.source in _BUILT_IN or ("teacher.name", "none") in dotted(layer.table)
+        for layer in chosen
+    )
+    if start == "pyramid" and not wants_brightflow:
+        return [read_layer("adapt")]
     base = _PAPER.get(dataset, "sintel") if cuda else "cpu"
-    return [read_layer(name) for name in ([base, "finetune"] if fine_tuning else [base])]
+    return [read_layer(name) for name in ([base, "finetune"] if start else [base])]
 
 
 def compose(layers: Iterable[Layer]) -> Recipe:
