@@ -31,7 +31,7 @@ def test_the_weights_are_small_enough_to_ship():
 def test_the_network_alone_recovers_a_shift(alone, u, v):
     image = scene(300, 460).first
     first, second = image[30:260, 10:380], image[30 - v : 260 - v, 10 - u : 380 - u]
-    assert error(alone, first, second, (u, v)) < max(0.5, 0.015 * np.hypot(u, v))
+    assert error(alone, first, second, (u, v)) < 0.5
 
 
 def test_refinement_is_on_and_lowers_the_error(alone, refined):
