@@ -88,6 +88,7 @@ def command(
     """Train a flow network without labels, with BrightFlow's brightness correction.
 
     With CUDA it runs the paper's recipe for the dataset; without, one that suits a CPU.
+    Fine-tuning on a CPU, or from the bundled model, has Filter Flow as its teacher.
     """
     if out is None and dataset is None:
         raise InputError("give a dataset (--dataset), or the folder of a run to resume (--out)")

@@ -59,6 +59,12 @@ def test_the_teacher_works_alone_and_then_fades():
     assert phase_at(recipe, 15_000).parts == ("census",)
 
 
+def test_on_a_cpu_the_teacher_stays():
+    recipe = planned("teacher.name=filterflow", cuda=False).recipe
+    last = phase_at(recipe, recipe.schedule.steps - 1)
+    assert last.photometric and last.teacher > 0.9
+
+
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize("steps", [1, 2, 7, 10**6])
 def test_every_recipe_scales_to_any_length(name, steps):
@@ -72,6 +78,8 @@ def test_fine_tuning_keeps_the_checkpoints_form():
     start = ARCHITECTURES["gma"], Inference(iters=20, refine=True)
     plan = planned(cuda=False, start=start)
     assert (plan.architecture, plan.inference) == start
+    assert plan.recipes == ["adapt", "cautious"]
+    assert planned(start=start).recipes == ["sintel", "finetune"]
     with pytest.raises(InputError, match="gma, cannot be changed"):
         planned("network.arch=raft", start=start)
 

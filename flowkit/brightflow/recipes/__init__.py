@@ -70,6 +70,8 @@ def default_layers(
     )
     if start == "pyramid" and not wants_brightflow:
         return [read_layer("adapt")]
+    if start and not (cuda or wants_brightflow):
+        return [read_layer("adapt"), read_layer("cautious")]
     base = _PAPER.get(dataset, "sintel") if cuda else "cpu"
     return [read_layer(name) for name in ([base, "finetune"] if start else [base])]
 
