@@ -174,11 +174,14 @@ def _announce(plan: Plan, source: Source, learner: Learner, mark: Mark, listener
         scored += ", held out."
     else:
         scored += " of the same split, the only one present: the scores are not held out."
+    method = "with correction" if recipe.correction.active else "without correction"
+    if not phase_at(recipe, recipe.schedule.steps - 1).photometric:
+        method = "on the teacher's labels alone"
     listener.say(
         f"Recipe {' + '.join(plan.recipes)} on {devices}: {recipe.network.arch} from "
         f"{plan.init or 'random weights'}, {counted(recipe.schedule.steps, 'step')} of "
         f"{counted(recipe.data.batch, 'crop')} of {recipe.data.crop[1]}×{recipe.data.crop[0]}, "
-        f"{'with' if recipe.correction.active else 'without'} correction.\n"
+        f"{method}.\n"
         f"Training on {counted(len(source.pairs), 'pair')} from {source.description}.\n{scored}"
     )
     if mark.step:

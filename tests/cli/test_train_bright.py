@@ -222,6 +222,26 @@ def test_fine_tuning_on_footage(cli, tiny, unbroken):
     assert "not the pairs that" in cli(*command, "--resume").err
 
 
+def test_the_bundled_model_adapts_on_labels_by_default(cli):
+    save_frames(Path("clip"), 2)
+    outcome = cli(
+        *[
+            "train-bright",
+            "--dataset",
+            "frames",
+            "--root",
+            "clip",
+            "--init",
+            "bundled",
+            "--steps",
+            "2",
+        ]
+    )
+    assert outcome.code == 0 and "Recipe adapt" in outcome.err and "labels alone" in outcome.err
+    last = json.loads(Path("runs/frames/log.jsonl").read_text().splitlines()[-1])
+    assert last["loss"] == last["teacher"] > 0
+
+
 def test_training_reads_no_truth_and_names_a_corrupt_frame(cli, tiny):
     frames = [save(Path(f"s/training/final/a/frame_000{n}.png"), texture(n)) for n in (1, 2)]
     truth = Path("s/training/flow/a/frame_0001.flo")
