@@ -78,7 +78,7 @@ class Census:
 
 @torch.no_grad()
 def penalties(reference: Tensor, warped: Tensor) -> Tensor:
-    """Each pixel's census loss, before any mask. It is zero in the rim."""
+    """Each pixel's census loss for each channel of `warped`, before any mask. Zero in the rim."""
     height, width = (side - 2 * _RADIUS for side in reference.shape[2:])
 
     def signs(image: Tensor, y: int, x: int) -> Tensor:

@@ -85,10 +85,8 @@ class Gated:
         self.plain, self.corrected = (
             Photometric(frames.crop, targets, settings, fused=fused) for targets in choices
         )
-        before, after = (
-            penalties(reference, grey(targets.warp(flow.detach()), settings.grey))
-            for targets in choices
-        )
+        rebuilt = [grey(targets.warp(flow.detach()), settings.grey) for targets in choices]
+        before, after = penalties(reference, torch.cat(rebuilt, 1)).split(1, 1)
         self.helps = F.avg_pool2d(before - after, _GATE_SIDE, 1, _GATE_SIDE // 2) > _GATE_MARGIN
 
     def __call__(self, flow: Tensor, mask: Tensor) -> Tensor:

@@ -224,19 +224,7 @@ def test_fine_tuning_on_footage(cli, tiny, unbroken):
 
 def test_the_bundled_model_adapts_on_labels_by_default(cli):
     save_frames(Path("clip"), 2)
-    outcome = cli(
-        *[
-            "train-bright",
-            "--dataset",
-            "frames",
-            "--root",
-            "clip",
-            "--init",
-            "bundled",
-            "--steps",
-            "2",
-        ]
-    )
+    outcome = cli("train-bright", "--dataset=frames", "--root=clip", "--init=bundled", "--steps=2")
     assert outcome.code == 0 and "Recipe adapt" in outcome.err and "labels alone" in outcome.err
     last = json.loads(Path("runs/frames/log.jsonl").read_text().splitlines()[-1])
     assert last["loss"] == last["teacher"] > 0
