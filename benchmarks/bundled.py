@@ -15,7 +15,7 @@ from flowkit.evaluation.confidence import measure_confidence, summarise_confiden
 from flowkit.evaluation.metrics import measure
 from flowkit.types import Sample
 
-SIZES = ((1024, 436), (1920, 1080))
+SIZES = ((1024, 436), (1280, 720), (1920, 1080))
 
 
 def errors(

@@ -49,7 +49,7 @@ def normalised(
         raise NoMatchError("one of the images has no usable pixel: all are missing or ignored")
     images = _finite(first, masks[0]), _finite(second, masks[1])
     if for_network and (pictures := eight_bit_pair(*images)):
-        planes = [np.moveaxis(image, 2, 0).astype(np.float32) for image in pictures]
+        planes = [np.moveaxis(image, 2, 0).astype(np.float32, order="C") for image in pictures]
     else:
         levels = both(*(partial(Levels, *pair) for pair in zip(images, masks, strict=True)))
         if (fixed := defects(*images, *levels)) is not None:

@@ -1,10 +1,12 @@
 """The guided network's fixed measurements, against plain loops and known values."""
 
+import pytest
 import torch
 from torch.nn import functional as F
 
+from flowkit.nets.guided.detail import CONTROLS, detail
 from flowkit.nets.guided.evidence import Grid, around, fitted_plane, local_correlation
-from flowkit.nets.pyramid.matching import NEIGHBOURS, RADIUS, neighbour_offsets
+from flowkit.nets.pyramid.matching import NEIGHBOURS, RADIUS, LucasKanade, neighbour_offsets
 
 HEIGHT, WIDTH = 19, 23
 GRID = Grid(torch.empty(1, 1, HEIGHT, WIDTH))
@@ -55,3 +57,19 @@ def test_a_cell_that_lands_on_a_better_match_has_a_rival():
     assert rivalry[4, 4] > 6
     rivalry[4, 4] = 0
     assert rivalry.abs().max() < 0.01
+
+
+@pytest.mark.parametrize("control", [-8.0, 8.0])
+def test_the_last_step_finds_a_ripple_within_the_cells_unless_it_is_damped(control):
+    y, x = torch.meshgrid(torch.arange(48.0), torch.arange(64.0), indexing="ij")
+    ripple = torch.stack([0.2 * torch.sin(y / 4), 0 * x])[None]
+
+    def image(x):
+        return (torch.sin(0.5 * x + 0.2 * y) + torch.sin(0.5 * y - 0.3 * x))[None, None]
+
+    alignment = LucasKanade(image(x + 1 + ripple[0, 0]), image(x), "bicubic")
+    controls = torch.full((1, CONTROLS, 12, 16), control)
+    controls[:, 2 * CONTROLS // 3 :] = 0  # A gain of one.
+    step = detail(alignment, torch.tensor([1.0, 0]).view(2, 1, 1).expand_as(ripple), controls)
+    left = ((step - ripple).abs().sum(1) / ripple.abs().sum(1).mean())[0, 4:-4, 4:-4].mean()
+    assert left < 0.45 if control < 0 else left > 0.9

@@ -4,7 +4,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from flowkit.nets.pyramid.matching import NEIGHBOURS, RADIUS, STRIDE, Cells, LucasKanade, Similarity
+from flowkit.nets.devices import using_threads
+from flowkit.nets.pyramid.matching import (
+    NEIGHBOURS,
+    RADIUS,
+    STRIDE,
+    Cells,
+    LucasKanade,
+    Similarity,
+    sampled,
+)
 
 HEIGHT, WIDTH = 9, 13
 CELLS = Cells(torch.empty(1, 1, HEIGHT, WIDTH))
@@ -53,3 +62,11 @@ def test_lucas_kanade_finds_what_remains_of_a_shift():
     torch.testing.assert_close(
         inside, torch.tensor([0.3, -0.2]).expand_as(inside), atol=0.03, rtol=0
     )
+
+
+@pytest.mark.parametrize("height", [6, 7])
+def test_sampling_in_bands_changes_nothing(height):
+    values, places = torch.randn(1, 3, 9, 11), torch.randn(1, 2, height, 5)
+    with using_threads(3):
+        found = sampled(values, places)
+    assert torch.equal(found, F.grid_sample(values, places.movedim(1, 3), align_corners=False))

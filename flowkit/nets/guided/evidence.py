@@ -11,7 +11,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowkit.nets.model import pixel_grid
-from flowkit.nets.pyramid.matching import NEIGHBOURS, RADIUS, neighbour_offsets, size_tensor
+from flowkit.nets.pyramid.matching import (
+    NEIGHBOURS,
+    RADIUS,
+    neighbour_offsets,
+    sampled,
+    size_tensor,
+)
 
 _REACH = max(x for x, _ in NEIGHBOURS)
 _TILE = 6
@@ -34,8 +40,7 @@ class Grid:
         """(B, C, K, h, w) values where each of (B, 2, K, h, w) flows lands; zero outside."""
         scale = (2 / self.size)[..., None]
         places = torch.addcmul((self.positions[:, None] + 0.5) * scale - 1, flows, scale)
-        sampled = F.grid_sample(values, places.flatten(2, 3).movedim(1, 3), align_corners=False)
-        return sampled.unflatten(2, flows.shape[2:4])
+        return sampled(values, places.flatten(2, 3)).unflatten(2, flows.shape[2:4])
 
     def margin(self, flow: Tensor) -> Tensor:
         """How far inside the image each cell lands, from −1 to 1 cell."""

@@ -25,7 +25,7 @@ _LEVELS_WITH_START = 4
 """The start already holds the long motions."""
 _MOST_PIXELS = 1_200_000
 """Larger images are halved when there is a start, as the solver halves them to match."""
-_STEPS = (1, 2)
+_STEPS = (1, 2, 3)
 """For each of `iters`, from the finest level up; the last count holds for all coarser ones."""
 _SEARCH_STEPS = (1, 2, 4, 6)
 """Without a start, coarse levels must find the long motions. Steps are cheap there."""
@@ -56,7 +56,7 @@ class GuidedModel(FlowModel):
         searching, coarsest = not (starts or self.training), len(pyramid) - 1
         steps = _SEARCH_STEPS if searching else _STEPS
         for depth in reversed(range(len(pyramid))):
-            level = self.encoder(pyramid.pop(), run.both)
+            level = self.encoder(pyramid.pop(), run.both, depth)
             if starts:
                 hidden, flow = self.fusion(level, hidden, flow, starts[depth])
             elif searching and depth == coarsest:
@@ -68,8 +68,7 @@ class GuidedModel(FlowModel):
                     cell = STRIDE * 2**depth
                     yield _enlarged(cell * flow, cell, first.shape[2:])
                 flow, hidden = (_enlarged(x, 2, _cells(pyramid[-1])) for x in (2 * flow, hidden))
-        state = hidden.to(level.context.dtype) + level.context
-        fine, logits = self.upsampler(state, STRIDE * flow, *frames, run.start)
+        fine, logits = self.upsampler(level, hidden, STRIDE * flow, frames, run.start)
         yield fine
         if run.confidence:
             yield logits

@@ -1,6 +1,6 @@
 """The learned parts that every level shares. Constants bring evidence to a range of about one."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,9 @@ WIDTH = 64
 _ENCODER_WIDTH = 48
 _FEATURES = 16
 _APPEARANCE = 6
+_TOLD_DEPTHS = 3
+"""The two finest levels are told which they are. All coarser ones look alike."""
+_MOST_LOGIT = 30
 _SMALL_MOTION = 0.05
 """In cells: differences of flow below this look alike."""
 
@@ -51,18 +54,22 @@ class Encoder(nn.Module):
         self.features = nn.Conv2d(_ENCODER_WIDTH, _FEATURES, 1)
         self.context = nn.Conv2d(_ENCODER_WIDTH, WIDTH, 1)
         self.appearance = nn.Conv2d(_ENCODER_WIDTH, _APPEARANCE, 1)
+        self.depth_bias = nn.Parameter(torch.zeros(_TOLD_DEPTHS * WIDTH))
 
-    def forward(self, images: Tensor, both: bool) -> Level:
-        """`images` holds the first frames and then the second ones."""
+    def forward(self, images: Tensor, both: bool, depth: int) -> Level:
+        """`images` holds the first frames and then the second ones, halved `depth` times."""
         contrast = local_contrast(images)
-        x = self.trunk(channels_last([contrast, images], images.dtype))
+        planes = torch.stack([*contrast.unbind(1), *images.unbind(1)], 3)
+        x = self.trunk(planes.movedim(3, 1))
         own = directed(x, both)[0]
-        appearance = unit(planar(self.appearance(own)))
+        context = self.context(own.relu())
+        bias = self.depth_bias.view(-1, WIDTH, 1, 1)[min(depth, _TOLD_DEPTHS - 1)]
+        appearance = unit(to_planar(self.appearance, own))
         return Level(
             Grid(x),
-            *directed(unit(planar(self.features(x))), both),
+            *directed(unit(to_planar(self.features, x)), both),
             LucasKanade(*directed(contrast, both), interpolation="bicubic"),
-            self.context(own.relu()),
+            context.add_(bias.to(context.dtype)),
             (around(appearance) * appearance[:, :, None]).sum(1) - 1,
         )
 
@@ -78,10 +85,10 @@ class Decider(nn.Module):
     def forward(
         self, evidence: list[Tensor], level: Level, hidden: Tensor
     ) -> tuple[Tensor, Tensor]:
-        x = self.evidence(channels_last(evidence, level.context.dtype))
+        x = from_planar(self.evidence, evidence, level.context.dtype)
         x = self.trunk(x.add_(level.context).add_(self.memory(hidden)))
         hidden = F.layer_norm(x.movedim(1, 3), (WIDTH,)).movedim(3, 1)
-        return hidden, planar(self.head(hidden.relu()))
+        return hidden, to_planar(self.head, hidden.relu())
 
 
 class Fusion(nn.Module):
@@ -157,7 +164,13 @@ class Step(nn.Module):
         choices = choices.addcmul(by_motion - 0.2, distances[:, 0])
         with full_precision(flow):
             offsets = neighbours - moved[:, :, None]
-            return hidden, moved + fitted_plane(choices.softmax(1), offsets, (3 * tilt).sigmoid())
+            weights = bounded(choices).softmax(1)
+            return hidden, moved + fitted_plane(weights, offsets, (3 * tilt).sigmoid())
+
+
+def bounded(logits: Tensor) -> Tensor:
+    """Otherwise their softmax would hold denormal numbers, on which a CPU crawls."""
+    return F.hardtanh_(logits, -_MOST_LOGIT, _MOST_LOGIT)
 
 
 def small_head(inputs: int, bias: Tensor) -> nn.Conv2d:
@@ -167,14 +180,19 @@ def small_head(inputs: int, bias: Tensor) -> nn.Conv2d:
     return head
 
 
-def channels_last(parts: list[Tensor], dtype: torch.dtype) -> Tensor:
-    return torch.cat([part.to(dtype) for part in parts], 1).contiguous(
-        memory_format=torch.channels_last
-    )
+def from_planar(layer: nn.Conv2d, parts: list[Tensor], dtype: torch.dtype) -> Tensor:
+    """A 1×1 layer, from planes to channels last. A matrix product transposes for free."""
+    planes = torch.cat([part.to(dtype) for part in parts], 1)
+    weights = layer.weight.flatten(1).T.expand(len(planes), -1, -1)
+    pixels = torch.baddbmm(cast(Tensor, layer.bias), planes.flatten(2).mT, weights)
+    return pixels.unflatten(1, planes.shape[2:]).movedim(3, 1)
 
 
-def planar(values: Tensor) -> Tensor:
-    return values.contiguous().float()
+def to_planar(layer: nn.Conv2d, values: Tensor) -> Tensor:
+    """A 1×1 layer, from channels last to float32 planes."""
+    weights = layer.weight.flatten(1).expand(len(values), -1, -1)
+    planes = torch.baddbmm(cast(Tensor, layer.bias)[:, None], weights, values.flatten(2))
+    return planes.unflatten(2, values.shape[2:]).float()
 
 
 def _compressed(vectors: Tensor, log_lengths: Tensor) -> Tensor:

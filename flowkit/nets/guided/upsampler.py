@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from flowkit.nets.devices import full_precision
+from flowkit.nets.guided.detail import CONTROLS, detail
 from flowkit.nets.guided.evidence import adjacent, log_length
-from flowkit.nets.guided.steps import WIDTH, channels_last, planar, small_head
+from flowkit.nets.guided.steps import WIDTH, Level, bounded, from_planar, small_head, to_planar
 from flowkit.nets.model import pixel_grid
-from flowkit.nets.pyramid.matching import STRIDE, size_tensor
+from flowkit.nets.pyramid.matching import STRIDE, sampled, size_tensor
 from flowkit.nets.pyramid.model import bilinear_logits
 
 _PIXELS = STRIDE**2
@@ -26,7 +27,7 @@ _SMALL_MOTION = 0.25
 class Upsampler(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.sizes = [9 * _PIXELS, _PIXELS, _PIXELS, 3, 3, 3]
+        self.sizes = [9 * _PIXELS, _PIXELS, _PIXELS, 3, 3, 3, CONTROLS]
         bias = F.pad(bilinear_logits(), (0, sum(self.sizes[1:])))
         self.evidence = nn.Conv2d(5 * _PIXELS, WIDTH, 1)
         self.state = nn.Conv2d(WIDTH, WIDTH, 1)
@@ -34,12 +35,17 @@ class Upsampler(nn.Module):
         self.head = small_head(WIDTH, bias)
 
     def forward(
-        self, state: Tensor, flow: Tensor, source: Tensor, target: Tensor, start: Tensor | None
+        self,
+        level: Level,
+        hidden: Tensor,
+        flow: Tensor,
+        frames: tuple[Tensor, Tensor],
+        start: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """Full-size flow from the cells' `flow` in pixels, and the logit of its confidence."""
-        cells = adjacent(flow)
+        cells, state = adjacent(flow), hidden.to(level.context.dtype) + level.context
         with torch.no_grad(), full_precision(flow):
-            pixels = _Pixels(source, target)
+            pixels = _Pixels(*frames)
             mismatch = torch.stack([pixels.mismatch(one[:, :, None]) for one in cells.unbind(2)], 1)
             contrast = pixels.contrast_with_cells()
             if start is None:
@@ -51,14 +57,15 @@ class Upsampler(nn.Module):
                 apart = (offered - one[:, :, None] for one in cells.unbind(2))
                 distance = torch.cat([log_length(one, _SMALL_MOTION) for one in apart], 1)
             own = [part[:, _OWN] for part in (mismatch, contrast, distance)]
-        x = self.evidence(channels_last([*own, offered_mismatch, trust], state.dtype))
+        x = from_planar(self.evidence, [*own, offered_mismatch, trust], state.dtype)
         x = x.add_(self.state(state))
-        logits = planar(self.head(2 * self.mix(x.relu()).add_(x).relu_()))
-        choices, keep, sure, gains, keep_gains, sure_gains = logits.split(self.sizes, 1)
+        logits = to_planar(self.head, self.mix(x.relu()).add_(x).mul_(2).relu_())
+        choices, keep, sure, gains, keep_gains, sure_gains, controls = logits.split(self.sizes, 1)
 
         by_match, by_colour, by_start = (gains[:, :, None] - 0.3).split(1, 1)
         choices = choices.unflatten(1, (9, _PIXELS)).addcmul(by_match, mismatch)
-        weights = choices.addcmul(by_colour, contrast).addcmul(by_start, distance).softmax(1)
+        choices = choices.addcmul_(by_colour, contrast).addcmul_(by_start, distance)
+        weights = bounded(choices).softmax(1)
         offsets = cells - flow[:, :, None]
         moments = torch.cat([offsets, offsets.detach().square().sum(1, keepdim=True)], 1)
         u, v, squares = ((weights * part[:, :, None]).sum(1) for part in moments.unbind(1))
@@ -71,7 +78,8 @@ class Upsampler(nn.Module):
             keep = _weighted(keep, keep_gains, (advantage, gap, spread))
             fine = torch.lerp(fine, offered, keep.sigmoid()[:, None])
         sure = _weighted(sure, sure_gains, (trust, gap, spread))
-        return F.pixel_shuffle(fine.flatten(1, 2), STRIDE), F.pixel_shuffle(sure, STRIDE)
+        fine = F.pixel_shuffle(fine.flatten(1, 2), STRIDE)
+        return fine + detail(level.alignment, fine, controls), F.pixel_shuffle(sure, STRIDE)
 
 
 class _Pixels:
@@ -85,8 +93,8 @@ class _Pixels:
         self.places = (_by_cell(pixel_grid(source).movedim(2, 0)[None]) + 0.5) * self.scale - 1
 
     def mismatch(self, flow: Tensor) -> Tensor:
-        places = torch.addcmul(self.places, flow, self.scale).flatten(2, 3).movedim(1, 3)
-        warped = F.grid_sample(self.target, places, padding_mode="border", align_corners=False)
+        places = torch.addcmul(self.places, flow, self.scale).flatten(2, 3)
+        warped = sampled(self.target, places, rim="border")
         return warped.view_as(self.brightness).sub_(self.brightness).abs_().add_(1).log_()
 
     def contrast_with_cells(self) -> Tensor:

@@ -3,6 +3,8 @@
 A level is a grid of cells, each `STRIDE` of its pixels wide. Flow is (B, 2, h, w), in cells.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -143,19 +145,30 @@ class LucasKanade:
         """(B, 3, h, w): the directions in which the step can be trusted."""
         self._inverse = torch.cat([yy, -xy, -xy, xx], 1) / (xx * yy - xy * xy)
         pixels = pixel_grid(source).permute(2, 0, 1)
-        self._pixels = ((pixels + 0.5) * (2 / STRIDE) / self.size - 1).contiguous()
+        self.pixels = ((pixels + 0.5) * (2 / STRIDE) / self.size - 1).contiguous()
 
     def __call__(self, flow: Tensor) -> tuple[Tensor, Tensor]:
         """The step in the level's pixels, and each cell's mean mismatch before it."""
         shifts = F.interpolate(flow * (2 / self.size), scale_factor=STRIDE, mode="bilinear")
-        places = (shifts + self._pixels).permute(0, 2, 3, 1)
-        warped = F.grid_sample(
-            self.target, places, self.interpolation, "border", align_corners=False
-        )
-        mismatch = self.source - warped
+        mismatch = self.mismatch(shifts + self.pixels)
         pull = _patch_means(self.gradient * mismatch)
         step = (self._inverse.unflatten(1, (2, 2)) * pull[:, None]).sum(2)
         return step, F.avg_pool2d(mismatch.abs(), STRIDE)
+
+    def mismatch(self, places: Tensor) -> Tensor:
+        """The source less the target at (B, 2, H, W) places, which run from −1 to 1."""
+        return self.source - sampled(self.target, places, self.interpolation, "border")
+
+
+def sampled(values: Tensor, places: Tensor, mode: str = "bilinear", rim: str = "zeros") -> Tensor:
+    """`grid_sample` at (B, 2, H, W) places. On a CPU it gives each thread whole images."""
+    grid = places.movedim(1, 3)
+    parts = math.gcd(torch.get_num_threads(), grid.shape[1]) if len(grid) == grid.is_cpu else 1
+    if parts == 1 or torch.compiler.is_compiling():
+        return F.grid_sample(values, grid, mode, rim, align_corners=False)
+    bands = grid[0].unflatten(0, (parts, -1))
+    found = F.grid_sample(values.expand(parts, -1, -1, -1), bands, mode, rim, align_corners=False)
+    return found.transpose(0, 1).flatten(1, 2)[None]
 
 
 def _patch_means(planes: Tensor) -> Tensor:
