@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import dense, peers, robustness, scaling, stages, stereo
+from benchmarks import dense, peers, real_time, robustness, scaling, stages, stereo
 from benchmarks.plot import plot
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import InputError
@@ -15,6 +15,7 @@ PARTS = {
     "stereo": stereo.stereo,
     "damaged-stereo": stereo.damaged_stereo,
     "near-objects": stereo.near_objects,
+    "real-time": real_time.real_time,
     "threads": scaling.threads,
     "sizes": scaling.sizes,
     "start-up": scaling.start_up,

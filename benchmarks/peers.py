@@ -38,6 +38,11 @@ def flow_peers() -> dict[str, _GreyFlow]:
     }
 
 
+def dis_fast() -> _GreyFlow:
+    dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    return _GreyFlow(lambda first, second: dis.calc(first, second, None))
+
+
 def tv_l1() -> _GreyFlow:
     from skimage.registration import optical_flow_tvl1
 

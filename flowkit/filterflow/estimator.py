@@ -44,7 +44,8 @@ class FilterFlow:
 
     `threads` defaults to every core. The disparity limits are for stereo, and `paper` holds the
     options of that preset. `confidence` says whether results carry one; by default only those of
-    the preset "default" do. `on_progress` is called with the fraction done.
+    the preset "default" do. Without `occlusion`, flow mode may leave that out, and is quicker.
+    `on_progress` is called with the fraction done.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class FilterFlow:
         smoothness: float | None = None,
         lighting: bool = False,
         confidence: bool | None = None,
+        occlusion: bool = True,
         on_progress: Callable[[float], None] | None = None,
     ) -> None:
         self.settings = Settings(
@@ -71,6 +73,7 @@ class FilterFlow:
         if checked("confidence", confidence, bool | None) and not MODES[mode].dense:
             raise InputError(f"{mode} mode gives no {setting('confidence')}")
         self._confidence = preset == "default" if confidence is None else confidence
+        self._occlusion = checked("occlusion", occlusion, bool) or lighting or mode != "flow"
         self._on_progress = on_progress or (lambda _: None)
         self._describer = Describer()
 
@@ -143,7 +146,10 @@ class FilterFlow:
     ) -> Job:
         job = new_job(first, second, self.settings, workers, init, ignore)
         return job._replace(
-            progress=self._on_progress, describer=self._describer, confidence=self._confidence
+            progress=self._on_progress,
+            describer=self._describer,
+            confidence=self._confidence,
+            occlusion=self._occlusion,
         )
 
     def _solve(self, job: Job) -> Solution:

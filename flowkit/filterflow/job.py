@@ -28,6 +28,8 @@ class Job(NamedTuple):
     """The two (H, W, C) images as they were given, for what needs their raw intensities."""
     confidence: bool = False
     """Whether a confidence is wanted."""
+    occlusion: bool = True
+    """Whether the occluded pixels are wanted. A solver may give them all the same."""
     both: bool = False
     """Whether the reverse result is wanted too. A solver gives it where that saves work."""
 
@@ -51,7 +53,7 @@ class Job(NamedTuple):
 class Solution(NamedTuple):
     flow: np.ndarray
     """(2, H, W)."""
-    occluded: np.ndarray
+    occluded: np.ndarray | None
     report: dict[str, Any]
     matrix: np.ndarray | None = None
     """3×3."""

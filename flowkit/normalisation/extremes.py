@@ -25,9 +25,12 @@ class Levels:
         step = max(1, round((image.size / _SAMPLES) ** 0.5))
         if mask is not None and mask[::step, ::step].mean() > 0.9:
             step = 1
-        self.grid = image[::step, ::step].astype(np.result_type(image, np.float32))
-        kept = self.grid if mask is None else self.grid[~mask[::step, ::step]]
-        self.values = np.sort(kept, axis=None)
+        # As planes, since NumPy copies three channels at a time several times more slowly.
+        planes = np.ascontiguousarray(np.moveaxis(image[::step, ::step], 2, 0))
+        self.grid = planes.astype(np.result_type(image, np.float32))
+        kept = planes if mask is None else planes[:, ~mask[::step, ::step]]
+        # For 8 and 16 bits, the stable sort is a radix sort.
+        self.values = np.sort(kept, None, stable=image.itemsize <= 2).astype(self.grid.dtype)
         self.bulk = _trimmed(self.values, _BULK)
         span = self.bulk[1] - self.bulk[0]
         reach = _FAR * span if span else np.inf
@@ -50,7 +53,7 @@ class Levels:
     def _bulk_is_a_picture(self) -> bool:
         """In noise, neighbouring pixels differ as much as distant ones."""
         values = self.grid.clip(*self.bulk)
-        near, far = (np.abs(values[:, lag:] - values[:, :-lag]).mean() for lag in (1, 4))
+        near, far = (np.abs(values[..., lag:] - values[..., :-lag]).mean() for lag in (1, 4))
         return bool(far > 1.3 * near)
 
 

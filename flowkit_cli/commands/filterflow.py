@@ -170,6 +170,7 @@ def command(
                 **vars(settings),
                 threads=threads,
                 confidence=confidence is not None,
+                occlusion=both or occlusion is not None,
                 on_progress=progress,
             )
 

@@ -219,3 +219,14 @@ def test_accuracy_on_real_pairs(name, sintel_pass, limit, benchmark_data):
         for sample in islice(samples, 5)
     ]
     assert np.mean(scores) < limit
+
+
+@presets
+def test_leaving_out_the_occlusion_changes_no_flow(preset):
+    pair = shifted_pair(-7.5, 4.25)
+    whole, lean = (
+        FilterFlow(preset=preset, confidence=False, occlusion=wanted).estimate(*pair)
+        for wanted in (True, False)
+    )
+    assert np.array_equal(whole.flow, lean.flow)
+    assert whole.occluded[:, :6].all() and lean.occluded is None

@@ -42,6 +42,7 @@ def cues(dense: DenseFlow, workers: Workers) -> np.ndarray:
         rows, columns = (((at + 0.5) * 2.0 ** (found.level - level)).astype(int) for at in (y, x))
         return planes.take(rows[:, 0], axis=-2, mode="clip").take(columns, axis=-1, mode="clip")
 
+    assert dense.fit is not None
     flow = at_seeds(dense.flow, dense.level) * 2**dense.level
     start = at_seeds(dense.interpolated, found.level + 1) * (2 * size)
     to_x, to_y = (
@@ -65,9 +66,9 @@ def cues(dense: DenseFlow, workers: Workers) -> np.ndarray:
         [
             _roughness(flow) / size,
             _length(flow - start).clip(max=4),
-            at_seeds(dense.mismatches, dense.level),
+            at_seeds(dense.fit.mismatches, dense.level),
             np.sqrt(products[0] + products[2]),
-            at_seeds(dense.occluded, dense.level),
+            at_seeds(dense.fit.occluded, dense.level),
             matches.weights / (1 + (miss / size) ** 2),
             miss.clip(max=4 * size),
             _length(np.moveaxis(returning, 2, 0) * size + flow).clip(max=4 * size),

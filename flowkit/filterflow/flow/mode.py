@@ -43,17 +43,18 @@ def solve_flow(job: Job, effort: Effort, stages: Stages) -> Solution:
 
 
 def _at_full_size(dense: DenseFlow, job: Job) -> Solution:
-    found, flow, hidden, chance = dense.found, dense.flow, dense.occluded, None
+    found, flow, hidden, chance = dense.found, dense.flow, dense.fit and dense.fit.occluded, None
     for level in range(dense.level - 1, -1, -1):
         height, width = found.first.image(level).shape[1:]
         flow = doubled_flow(flow, (height, width), job.workers)
-        # Two equal bytes repeat each column, many times faster than `repeat` does.
-        hidden = (hidden * np.uint16(0x0101)).view(bool).repeat(2, axis=0)[:height, :width]
+        if hidden is not None:
+            # Two equal bytes repeat each column, many times faster than `repeat` does.
+            hidden = (hidden * np.uint16(0x0101)).view(bool).repeat(2, axis=0)[:height, :width]
     if found.matrix is not None:
         (a, b), (c, d) = found.matrix[:2, :2].tolist()
         flow = np.array([a * flow[0] + b * flow[1], c * flow[0] + d * flow[1]])
         flow += matrix_flow(found.matrix, flow.shape[1:], job.workers)
-        hidden = hidden | leaving(flow)
+        hidden = None if hidden is None else hidden | leaving(flow)
     if job.confidence:
         from flowkit.filterflow.flow.confidence import confidence
 

@@ -21,13 +21,18 @@ _REACH, _NOISY_REACH, _MOST_NOISE = 1.4, 12.0, 0.06
 """Each affine model rests on more matches, the noisier they are."""
 
 
+class Fit(NamedTuple):
+    mismatches: np.ndarray
+    occluded: np.ndarray
+
+
 class DenseFlow(NamedTuple):
     found: Correspondence
     level: int
-    """How often the images are halved for the next three fields."""
+    """How often the images are halved for the next two fields."""
     flow: np.ndarray
-    mismatches: np.ndarray
-    occluded: np.ndarray
+    fit: Fit | None
+    """None unless the job wants occlusion or a confidence."""
     interpolated: np.ndarray
     """The flow before refinement, at half the matched size."""
 
@@ -74,9 +79,11 @@ def dense_flow(found: Correspondence, job: Job, effort: Effort, stages: Stages) 
             *images, workers, tone, noise=noise, smoothness=smoothness, ignored=ignored
         )
         field = refiner.refine(field, effort.fine_warps if level == finest else effort.coarse_warps)
-    flow, mismatches = field.flow, refiner.mismatch(field.flow)
+    flow, fit, wanted = field.flow, None, job.occlusion or job.confidence
+    if wanted or effort.median_radius:
+        mismatches = refiner.mismatch(flow)
     if effort.median_radius:
         flow, mismatches = refiner.filter_boundaries(field, mismatches, effort.median_radius)
-    return DenseFlow(
-        found, finest, flow, mismatches, occluded(flow, mismatches, workers), start.flow
-    )
+    if wanted:
+        fit = Fit(mismatches, occluded(flow, mismatches, workers))
+    return DenseFlow(found, finest, flow, fit, start.flow)

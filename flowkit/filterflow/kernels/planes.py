@@ -8,6 +8,8 @@ from flowkit.filterflow.kernels.jit import Workers, kernel
 from flowkit.filterflow.kernels.simd import LANES, join, load, pick, read, store, weave, write
 from flowkit.normalisation.planes import Planes, normalised
 
+_PIXELS_IN_CACHE = 4096
+
 
 def planes_of(
     first: np.ndarray, second: np.ndarray, workers: Workers, ignore: np.ndarray | None = None
@@ -89,9 +91,11 @@ def doubled_slopes(slopes: np.ndarray, shape: tuple[int, ...], workers: Workers)
 @kernel
 def _look_up(table: np.ndarray, pixels: np.ndarray, out: np.ndarray) -> None:
     channels, count = out.shape
-    for c in range(channels):
-        for pixel in range(count):
-            out[c, pixel] = table[pixels[np.uint64(pixel * channels + c)]]
+    for start in range(0, count, _PIXELS_IN_CACHE):
+        for c in range(channels):
+            row, levels = out[c, start : start + _PIXELS_IN_CACHE], pixels[start * channels + c :]
+            for pixel in range(len(row)):
+                row[pixel] = table[levels[np.uint64(pixel * channels)]]
 
 
 @kernel

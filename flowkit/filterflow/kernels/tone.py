@@ -27,14 +27,14 @@ def matched_tone(
         return UNCHANGED
     step = -(-len(sources) // _MOST_SAMPLES)
     # Sorting pairs the quantiles, so noise and wrong matches cannot flatten the fit.
-    wanted = np.sort(_values(first, sources[::step]))
-    found = np.sort(_values(second, targets[::step]))
+    wanted, found = _sorted_values(first, sources[::step]), _sorted_values(second, targets[::step])
     covariance = ((found - found.mean(axis=1, keepdims=True)) * wanted).mean(axis=1)
     gain = (covariance + _LEAST_SPREAD**2) / (found.var(axis=1) + _LEAST_SPREAD**2)
     offset = wanted.mean(axis=1) - gain * found.mean(axis=1)
     return Tone(gain.astype(np.float32), offset.astype(np.float32))
 
 
-def _values(planes: np.ndarray, points: np.ndarray) -> np.ndarray:
-    x, y = np.rint(points).astype(np.intp).clip(0, np.array(planes.shape[:0:-1]) - 1).T
-    return planes[:, y, x].astype(np.float64)
+def _sorted_values(planes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    y, x = (np.rint(points[:, axis]).astype(np.intp) for axis in (1, 0))
+    places = np.ravel_multi_index((y, x), planes.shape[1:], mode="clip")
+    return np.sort(planes.reshape(len(planes), -1).take(places, axis=1)).astype(np.float64)

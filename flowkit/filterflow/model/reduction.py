@@ -25,7 +25,7 @@ def solve_maps(
 ) -> Maps:
     """At full size, from a solution whose fine detail is kept."""
     images, starts, workers = Images.raw(job.images, job.ignored), [start.flow], job.workers
-    # K would fit a covered pixel to whatever covers it.
+    assert start.occluded is not None  # K would fit a covered pixel to whatever covers it.
     own, other = job.ignored or np.zeros((2, *start.occluded.shape), bool)
     images = images._replace(ignored=(own | start.occluded, other))
     while starts[-1][0].size > MOST_PIXELS:
