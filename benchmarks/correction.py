@@ -48,12 +48,14 @@ ARMS = {
     TRUE: {"correction.enabled": False},
     "Small corrector, census gate": {"correction.size": "small", "correction.gate": "census"},
     "The paper's corrector and gate": {},
+    "Sharp corrector, the paper's gate": {"correction.size": "sharp"},
+    "Sharp corrector, edge gate": {"correction.size": "sharp", "correction.gate": "edges"},
 }
 _BATCH, _ITERS, _TRAINING, _DRAWN = 2, 2, 300, 3
 _START = Path(__file__).parents[1] / "tests/released/files/weights.safetensors"
 """The `pyramid` weights of flowkit 0.1.0. A solver's start would hide what the loss teaches."""
-_WARM_STEPS = {"small": 800, "basic": 300}
-_WARM_RATES = {"small": 2e-3, "basic": 4e-4}
+_WARM_STEPS = {"small": 800, "sharp": 800, "basic": 300}
+_WARM_RATES = {"small": 2e-3, "sharp": 3e-3, "basic": 4e-4}
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def correction_maps(network: nn.Module, loss: BrightFlowLoss, scenes: Scenes) ->
     rows = []
     for pair, change in zip(255 * scenes.frames[:_DRAWN], scenes.change, strict=False):
         [flows] = network(*pair.chunk(2), _ITERS, both=True, last_only=True)
-        learned = loss.correct(pair, warp(swapped(pair), flows), range_map(flows))[0]
+        learned = loss.correct(pair, warp(swapped(pair), flows), range_map(flows))[0, :3]
         tiles = {
             "First frame": pair[0],
             "Second frame": pair[1],
@@ -172,10 +174,10 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("runs/correction"))
     parser.add_argument("--init", default=_START, help="a network, which runs alone")
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--seeds", type=int, nargs="+", default=(1, 2, 3))
+    parser.add_argument("--seeds", type=int, nargs="+", default=(2, 3, 4))
     options = parser.parse_args()
     torch.set_num_threads(1)
-    training, fresh = Scenes.generated(1, _TRAINING, SCENES), Scenes.generated(3, 128, SCENES)
+    training, fresh = Scenes.generated(1, _TRAINING, SCENES), Scenes.generated(4, 256, SCENES)
 
     start = load_checkpoint(options.init).model
     warmed = cache(lambda size: warmed_corrector(size, start, training))

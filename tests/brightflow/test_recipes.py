@@ -129,7 +129,7 @@ def test_a_file_however_it_was_saved(tmp_path, newline, encoding):
         ("scenes.motion=fast", "must be a number"),
         ("schedule.steps=0", "from 1"),
         ("schedule.corrected_from=5", "must train before"),
-        ("correction.gate=open", "splat, paper, census, none"),
+        ("correction.gate=open", "splat, paper, census, edges, none"),
         ("augmentation.octaves=[1, 0]", "lowest, highest"),
         ("network.options.stride=3", "stride must be"),
         ("seed", "SECTION.NAME=VALUE"),

@@ -113,14 +113,16 @@ class LossSettings(Checked):
 @dataclass(frozen=True, kw_only=True)
 class Correction(Checked):
     enabled: bool = True
-    size: Literal["basic", "small"] = "basic"
+    size: Literal["basic", "small", "sharp"] = "basic"
+    """The paper's; a light one, for smooth changes; or that one with moving shadows' edges too."""
     zero_start: bool = True
     """Whether it starts by changing nothing, so that a short warm-up does no harm."""
     weight: Amount = 0.1
     stop_gradient: bool = True
     clip: bool = True
-    gate: Literal["splat", "paper", "census", "none"] = "splat"
-    """The first two ask whether a pixel's colour matches better; `census` asks the loss itself."""
+    gate: Literal["splat", "paper", "census", "edges", "none"] = "splat"
+    """The first two ask whether a pixel's colour matches better; `census` asks the loss itself.
+    `edges` keeps all of a correction, and hides its edges from the census."""
     visible_only: bool = True
     """Whether C₂ is multiplied by O₂."""
 

@@ -86,7 +86,7 @@ def panel(learner: Learner, batch: Batch, phase: Phase) -> np.ndarray:
     mask, warped = objective.loss.mask(batch, flow, phase), frames.swapped().warp(flow)
     correction, remark = torch.zeros_like(warped), "not in use"
     if phase.trains_corrector:
-        correction, remark = objective.loss.correct(frames.crop, warped, mask), "grey: none"
+        correction, remark = objective.loss.correct(frames.crop, warped, mask)[:, :3], "grey: none"
     tiles = [
         _tile(_levels(frames.crop), "First frame"),
         _tile(_levels(frames.crop[1:]), "Second frame"),

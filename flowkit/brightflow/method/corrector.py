@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from flowkit.brightflow.config.settings import Correction
-from flowkit.brightflow.warping import Crops, splat, swapped
+from flowkit.brightflow.warping import Crops, splat, swapped, warp
 from flowkit.nets.blocks.encoder import basic_encoder
 from flowkit.nets.blocks.update import Head
 from flowkit.nets.blocks.upsampling import ConvexUpsampler
@@ -17,12 +17,20 @@ _WIDTH = 24
 _DARK = 4
 """Levels added before taking a ratio, since near black it would be all noise."""
 
+_SHARP_WIDTH = 12
+_PRICE, _BUDGET, _FINE = 0.3, 0.35, 2.0
+"""What correcting a pixel on its own costs, over the mean error that remains, and the fine beyond
+a share of the pixels. Without that, it would explain all grey noise, and all motion with it."""
+_EDGE, _LEAST_KEPT = 0.12, 0.5
+
 Correct = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Gives C's three channels. A fourth says which pixels it corrected on their own."""
 
 
 def build_corrector(settings: Correction) -> nn.Module:
     """A network that predicts C: adding 255·C to a frame makes it look as the other shows it."""
-    corrector = BasicCorrector() if settings.size == "basic" else GainCorrector()
+    light = SharpCorrector if settings.size == "sharp" else GainCorrector
+    corrector = BasicCorrector() if settings.size == "basic" else light()
     if settings.zero_start:
         for parameter in corrector.output.parameters():
             nn.init.zeros_(parameter)
@@ -49,10 +57,7 @@ class BasicCorrector(nn.Module):
 
 
 class GainCorrector(nn.Module):
-    """For short runs. Light multiplies, so it is shown the frames' ratio and predicts a gain.
-
-    Finer cells would fit better, but only by explaining errors of the flow away.
-    """
+    """For short runs. Light multiplies, so it is shown the frames' ratio and predicts a gain."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,7 +69,7 @@ class GainCorrector(nn.Module):
     def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
         height, width = crops.shape[2:]
         # The constants bring each input to a range of about one.
-        ratio = 3 * mask * ((warped + _DARK) / (crops + _DARK)).log().clamp(-1, 1)
+        ratio = 3 * mask * _log_ratio(warped, crops)
         mismatches = [x.abs().mean(1, keepdim=True) for x in (ratio, (warped - crops) * mask / 40)]
         inputs = _whole_cells(crops / 127.5 - 1, ratio, mask, *mismatches)
         x = self.stem(F.avg_pool2d(inputs, _STRIDE))
@@ -74,6 +79,38 @@ class GainCorrector(nn.Module):
         coarse = self.output(x).float().contiguous()
         log_gain = F.interpolate(coarse, scale_factor=_STRIDE, mode="bilinear").tanh()
         return (crops / 255 * log_gain[..., :height, :width].expm1()).clamp(max=1)
+
+
+class SharpCorrector(GainCorrector):
+    """The smooth gain, and then a grey one at chosen pixels, for the bands that shadows sweep.
+
+    It pays for each pixel, so it takes large, grey changes, and leaves errors of the flow alone.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        last = nn.Conv2d(_SHARP_WIDTH, 1, 1)
+        last.bias = nn.Parameter(torch.tensor([-2.0]))  # Well within the budget.
+        self.chooser = nn.Sequential(
+            nn.Conv2d(8, _SHARP_WIDTH, 3, 1, 1),
+            nn.ReLU(),
+            nn.Conv2d(_SHARP_WIDTH, _SHARP_WIDTH, 3, 1, 1),
+            nn.ReLU(),
+            last,
+        )
+
+    def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
+        lit = crops + 255 * super().forward(crops, warped, mask)
+        ratio = mask * _log_ratio(warped, lit.detach())
+        gain = ratio.mean(1, keepdim=True)
+        signs = (3 * ratio.abs(), 10 * (ratio - gain).abs(), crops / 127.5 - 1, warped / 127.5 - 1)
+        inputs = torch.cat([3 * ratio, mask, *(x.mean(1, keepdim=True) for x in signs)], 1)
+        chosen = self.chooser(inputs).float().sigmoid()
+        return torch.cat([((lit * (chosen * gain).exp() - crops) / 255).clamp(max=1), chosen], 1)
+
+
+def _log_ratio(after: Tensor, before: Tensor) -> Tensor:
+    return ((after + _DARK) / (before + _DARK)).log().clamp(-1, 1)
 
 
 def _whole_cells(*planes: Tensor) -> Tensor:
@@ -87,13 +124,25 @@ def correction_loss(
 ) -> Tensor:
     """L_c for each image: how well the other frame, corrected, rebuilds this one."""
     targets, fixed = frames.swapped(), flow.detach()
-    change = 255 * correct(
-        frames.crop, targets.warp(fixed if settings.stop_gradient else flow), mask
-    )
+    output = correct(frames.crop, targets.warp(fixed if settings.stop_gradient else flow), mask)
+    change, chosen = 255 * output[:, :3], output[:, 3:].sum(1).mean((1, 2))
     if settings.visible_only:
         change = change * mask
     error = (frames.crop - targets.plus(swapped(change)).warp(fixed)).abs()
-    return (error * mask).sum((1, 2, 3)) / (255 * (mask.sum((1, 2, 3)) + 1e-5))
+    loss = (error * mask).sum((1, 2, 3)) / (255 * (mask.sum((1, 2, 3)) + 1e-5))
+    return loss + loss.detach() * (_PRICE * chosen + _FINE * (chosen - _BUDGET).relu())
+
+
+@torch.no_grad()
+def away_from_edges(plain: Crops, corrected: Crops, flow: Tensor) -> Tensor:
+    """(N, 1, H, W): the pixels that land where the correction is even, and at least half of all.
+
+    The census sees steps of a level or two, so the last trace of a shadow's edge still misleads it.
+    """
+    gain = _log_ratio(*(frames.crop.mean(1, keepdim=True) for frames in (corrected, plain)))
+    steps = F.max_pool2d(F.max_pool2d(gain, 3, 1, 1) + F.max_pool2d(-gain, 3, 1, 1), 3, 1, 1)
+    usual = steps.flatten(1).quantile(_LEAST_KEPT, 1)[:, None, None, None]
+    return 1 - warp((steps > usual.clamp(min=_EDGE)).to(flow.dtype), flow)
 
 
 @torch.no_grad()
@@ -107,7 +156,7 @@ def corrected_targets(
     targets = frames.swapped()
     warped = targets.warp(flow)
     # Each direction uses the other's correction; its own could erase any error of its flow.
-    change = 255 * swapped(correct(frames.crop, warped, mask))
+    change = 255 * swapped(correct(frames.crop, warped, mask)[:, :3])
 
     def applied(change: Tensor) -> Crops:
         if settings.clip:

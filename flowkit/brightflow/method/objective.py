@@ -11,7 +11,12 @@ from flowkit.brightflow.config.recipes import compose, read_layer, setting_layer
 from flowkit.brightflow.config.schedule import Phase, phase_at, real_pairs_only
 from flowkit.brightflow.config.settings import Recipe
 from flowkit.brightflow.method import losses
-from flowkit.brightflow.method.corrector import build_corrector, corrected_targets, correction_loss
+from flowkit.brightflow.method.corrector import (
+    away_from_edges,
+    build_corrector,
+    corrected_targets,
+    correction_loss,
+)
 from flowkit.brightflow.method.views import Flows, TensorViews, Views, both_ways
 from flowkit.brightflow.warping import forward_backward, range_map, swapped, usable, warp
 from flowkit.errors import InputError
@@ -171,6 +176,9 @@ class BrightFlowLoss(nn.Module):
             targets, alternative = corrected_targets(
                 self.correct, frames, flows[-1], masks[-1], self.recipe.correction
             )
+            if self.recipe.correction.gate == "edges":
+                kept = away_from_edges(frames.swapped(), targets, flows[-1])
+                masks = [mask * kept for mask in masks]
         else:
             targets, alternative = frames.swapped(), None
         census = (
