@@ -1,6 +1,6 @@
 """Adapting to footage, scored against truth that the run never sees.
 
-Each case is `train-bright --dataset frames --init bundled`. Run it again to continue after an
+Each case is `train-bright --dataset frames --init …`. Run it again to continue after an
 interruption, and delete `--out` to start afresh.
 """
 
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -57,13 +57,28 @@ def alley(data: Path, darkened: bool) -> Footage:
     ]
 
 
-CASES: dict[str, tuple[Callable[[Path], Footage], str, float]] = {
-    "piv": (partial(particles, trained=(0, 1, 2)), "solver", 0.8),
-    "piv-swapped": (partial(particles, trained=(0, 3, 4)), "solver", 0.8),
-    "dark": (partial(alley, darkened=True), "start", 0.85),
-    "clean": (partial(alley, darkened=False), "start", 1.0),
+class Case(NamedTuple):
+    footage: Callable[[Path], Footage]
+    other: str
+    share: float
+    """The most that the result's error may be, as a share of the `other`'s."""
+    weights: str | None = None
+    """In the data folder. None means those of `--init`."""
+    settings: tuple[str, ...] = ()
+
+
+_PIV, _CLEAN = partial(particles, trained=(0, 1, 2)), partial(alley, darkened=False)
+_RAFT = "checkpoints/raft-small.pth"
+# Refinement would hide most of the difference between RAFT's checkpoints.
+_SHORT = ("network.refine=false", "schedule.steps=100", "monitoring.validate_every=20")
+CASES = {
+    "piv": Case(_PIV, "solver", 0.8),
+    "piv-swapped": Case(partial(particles, trained=(0, 3, 4)), "solver", 0.8),
+    "dark": Case(partial(alley, darkened=True), "start", 0.85),
+    "clean": Case(_CLEAN, "start", 1.0),
+    "raft": Case(_PIV, "start", 1.0, _RAFT, _SHORT),
+    "raft-untaught": Case(_CLEAN, "start", 1.0, _RAFT, (*_SHORT, "teacher.name=none")),
 }
-"""The footage, and the most that the result's error may be as a share of another's."""
 
 
 def mean_error(estimator: Estimator, samples: Sequence[Sample]) -> float:
@@ -122,8 +137,9 @@ def main() -> int:
         parser.error("FLOWKIT_DATA must point at the benchmark data")
     rows, targets = [], Targets()
     for name in options.cases:
-        footage, other, share = CASES[name]
-        found = adapted(footage(Path(data)), options.init, options.set, options.out / name)
+        footage, other, share, weights, settings = CASES[name]
+        init = str(Path(data, weights)) if weights else options.init
+        found = adapted(footage(Path(data)), init, [*settings, *options.set], options.out / name)
         errors = [f"{found[method]:.4f}" for method in ("solver", "start", "result")]
         agreement = spearmanr(*zip(*found["judged"].values(), strict=True)).statistic
         best = min(true for _, true in found["judged"].values())

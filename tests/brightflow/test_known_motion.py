@@ -76,3 +76,16 @@ def test_a_pair_that_the_teacher_cannot_match_teaches_nothing(tmp_path):
     phase = Phase(teacher=1.0, photometric=False)
     objective = objective_of(SmoothFlows(2, 1), None, recipe, 1)
     assert objective(loader.batch(0, [0, 1], phase), phase)["loss"] == 0
+
+
+def test_the_motion_does_not_repeat_the_estimates_guesses():
+    """Otherwise the method that made them would seem the best on the rendered pair."""
+    y, x = np.indices((64, 96))
+    guess = (y < 20) & (x < 30)
+    estimate = np.dstack([3 + 2 * guess, 0 * x]).astype(np.float32)
+    for seed in range(4):
+        truth = known_motion(np.random.default_rng(seed), *shifted_pair(0), estimate, [1e-3])[2]
+        assert np.ptp(truth[..., 0]) < 0.1
+    smooth = ndimage.gaussian_filter(estimate, 4, axes=(0, 1))
+    speeds = np.abs(known_motion(np.random.default_rng(0), *shifted_pair(0), smooth, [])[2][..., 0])
+    assert abs(speeds[guess].mean() - np.median(speeds)) < 0.1

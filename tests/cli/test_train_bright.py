@@ -281,6 +281,14 @@ def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
     assert Path("runs/frames/weights.safetensors").read_bytes() == kept
 
 
+def test_the_start_is_refined_if_that_beats_every_step(cli, monkeypatch):
+    save_frames(Path("clip"), 2)
+    errors = iter([[1.0, 0.6], [0.7], *[[0.9, 0.7]] * 3])  # Plain and refined, or the teacher's.
+    monkeypatch.setattr(Selection, "_errors", lambda *_: next(errors))
+    choice = cli(*ADAPT, "--json").json["selection"]
+    assert [choice[name] for name in ("start", "error", "step", "refine")] == [1, 0.6, 0, True]
+
+
 def test_a_guided_network_learns_from_truth_with_and_without_its_start(cli):
     small = "data.scenes=2 data.crop=[32,40] scenes.width=64 scenes.height=48 monitoring.keep=last"
     small += " network.alone_share=0.5 teacher.confidence=1 monitoring.validation_pairs=1"

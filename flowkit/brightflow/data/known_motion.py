@@ -7,14 +7,18 @@ the alignment missed is scrambled, and says nothing of motion.
 """
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
 from flowkit.datasets.synthetic.damage import eight_bit
-from flowkit.fields import magnitude, occluded_by_round_trip
+from flowkit.fields import magnitude
 
 _OCTAVES = 0.5
 _OUTLIER = 5
-_CUT_OUTS, _BLOB_OCTAVES = 2, (4.5, 6.5)
+_INVERSE_ROUNDS, _RIM = 4, 2
+_CUT_OUTS, _BLOB_OCTAVES, _COVERED = 2, (5, 7.5), (0.03, 0.25)
+_BENDING, _RAGGED = 0.3, 0.3
+_PLACES, _GLANCE = 4, 4
 _STEP_REACH, _LEAST_STEP, _STEP_CONTRAST, _LEAST_STEP_SHARE = 6, 1.0, 8, 0.003
 _COARSE, _FINE = 6.0, 3.0
 """The scale below which a solver's flow lacks detail, and that of the detail put in its place."""
@@ -31,22 +35,26 @@ def known_motion(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Two new frames, and the (H, W, 3) flow and visibility between them.
 
-    `flow` is an estimate for the real pair. It is changed, so that no method knows the answer.
-    It also lacks whatever was hard to follow, so cut-outs move over it, as fast as `objects` do.
+    `flow` is an estimate for the real pair. It lends its speed and roughness, but never its places:
+    where the images say little it holds a method's guesses, which that method would then get right.
+    If it has `objects`, cut-outs that move as fast stand in for them.
     """
     one, other = _aligned(rng, first, second, flow)
-    motion = _varied(rng, flow)
-    back, filled = _inverse(motion)
-    frames = [one, np.where(filled[..., None], _sampled(other, back, 3), other[::-1])]
-    visible = ~occluded_by_round_trip(motion, back)
+    motion = _varied(rng, _dominant(flow) if len(objects) else flow[::-1, ::-1])
+    back, visible = _inverse(motion), _lands_inside(motion)
+    shown = _lands_inside(back, _RIM)[..., None]
+    frames = [one, np.where(shown, _sampled(other, back, 3), other[::-1])]
+    usual = np.median(motion, (0, 1))
     for _ in range(_CUT_OUTS if len(objects) else 0):
-        shift = np.median(motion, (0, 1)) + rng.choice(objects) * rng.standard_normal(2)
-        moved = np.broadcast_to(shift.astype(np.float32), motion.shape)
-        cover = _blobs(rng, motion.shape[:2])
-        covers = cover, _sampled(cover, -moved, 1)
-        place = rng.integers(motion.shape[:2])
+        cell, speed = round(2 ** rng.uniform(*_BLOB_OCTAVES)), rng.choice(objects)
+        bending = _BENDING * rng.random() * min(speed, cell / 8)
+        moved = usual + speed * rng.standard_normal(2) + bending * _waves(rng, motion.shape, cell)
+        back = _inverse(moved := moved.astype(np.float32))
+        cover = _blobs(rng, motion.shape[:2], cell)
+        covers = cover, _sampled(cover, back, 1)
+        place = _contrasting_place(rng, one, cover)
         textures = [np.roll(frame[:, ::-1], place, (0, 1)) for frame in (one, other)]
-        textures[1] = _sampled(textures[1], -moved, 3)
+        textures[1] = _sampled(textures[1], back, 3)
         frames = [x + share * (y - x) for x, y, share in zip(frames, textures, covers, strict=True)]
         hidden = _sampled(covers[1], motion, 0)[..., 0] > 0.5
         visible = np.where(cover[..., 0] > 0.5, _lands_inside(moved), visible & ~hidden)
@@ -73,12 +81,47 @@ def _aligned(
     return first + exchanged, first + difference - exchanged
 
 
-def _blobs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """(H, W, 1): the share of each pixel that is covered, by a twentieth of the frame or so."""
-    cell = round(2 ** rng.uniform(*_BLOB_OCTAVES))
-    heights = rng.standard_normal([side // cell + 2 for side in shape], np.float32)
-    heights = ndimage.zoom(heights, cell, mode="mirror")[: shape[0], : shape[1], None]
-    return ((heights - np.quantile(heights, 0.95)) * cell + 0.5).clip(0, 1).astype(np.float32)
+def _waves(rng: np.random.Generator, shape: tuple[int, ...], cell: int) -> np.ndarray:
+    """(H, W, C) noise of about unit strength, which is smooth within `cell` pixels."""
+    coarse = rng.standard_normal((shape[2], shape[0] // cell + 2, shape[1] // cell + 2), np.float32)
+    size = coarse.shape[2] * cell, coarse.shape[1] * cell
+    planes = [Image.fromarray(one).resize(size, Image.Resampling.BICUBIC) for one in coarse]
+    return np.dstack(list(map(np.asarray, planes)))[: shape[0], : shape[1]]
+
+
+def _blobs(rng: np.random.Generator, shape: tuple[int, ...], cell: int) -> np.ndarray:
+    """(H, W, 1): the share of each pixel that is covered."""
+    heights = _waves(rng, (*shape, 1), cell)
+    heights += _waves(rng, heights.shape, cell // 4) * (_RAGGED * rng.random())
+    level = np.quantile(heights, 1 - rng.uniform(*_COVERED))
+    return ((heights - level) * cell + 0.5).clip(0, 1).astype(np.float32)
+
+
+def _contrasting_place(
+    rng: np.random.Generator, frame: np.ndarray, cover: np.ndarray
+) -> np.ndarray:
+    """How far to roll the mirrored frame for a cut-out that stands out, as most objects do."""
+    coarse = _blurred(frame[::_GLANCE, ::_GLANCE], 1)
+
+    def contrast(place: np.ndarray) -> float:
+        texture = np.roll(coarse[:, ::-1], place // _GLANCE, (0, 1))
+        return float((np.abs(texture - coarse) * cover[::_GLANCE, ::_GLANCE]).sum())
+
+    return max(rng.integers(frame.shape[:2], size=(_PLACES, 2)), key=contrast)
+
+
+def _dominant(flow: np.ndarray) -> np.ndarray:
+    """The affine motion that most of a flow follows, by least trimmed squares."""
+    places = np.dstack([*np.indices(flow.shape[:2]), np.ones(flow.shape[:2])])
+    some, vectors = (
+        x[::_STEP_REACH, ::_STEP_REACH].reshape(-1, x.shape[2]) for x in (places, flow)
+    )
+    misses = np.hypot(*(vectors - np.median(vectors, 0)).T)
+    for _ in range(3):
+        near = misses <= np.median(misses)
+        matrix = np.linalg.lstsq(some[near], vectors[near])[0]
+        misses = np.hypot(*(vectors - some @ matrix).T)
+    return (places @ matrix).astype(np.float32)
 
 
 def _varied(rng: np.random.Generator, flow: np.ndarray) -> np.ndarray:
@@ -92,29 +135,17 @@ def _varied(rng: np.random.Generator, flow: np.ndarray) -> np.ndarray:
     return ((usual + (flow + ripples - usual) * calm) * speed).astype(np.float32)
 
 
-def _inverse(flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flow back from each pixel of the second frame, and where anything lands on it.
-
-    Where surfaces overlap, the one that differs most from the usual motion is in front.
-    """
-    shape = flow.shape[:2]
-    y, x = np.rint(np.indices(shape) + _planes(flow)[::-1]).astype(int)
-    inside = (y >= 0) & (y < shape[0]) & (x >= 0) & (x < shape[1])
-    order = np.hypot(*(flow[inside] - np.median(flow, (0, 1))).T).argsort(kind="stable")
-    back, empty = np.zeros_like(flow), np.ones(shape, bool)
-    places = y[inside][order], x[inside][order]
-    back[places], empty[places] = -flow[inside][order], False
-    distance, nearest = ndimage.distance_transform_edt(empty, return_indices=True)
-    back = back[tuple(nearest)]
-    for _ in range(2):  # From whole pixels to the exact inverse, except across a boundary.
-        exact = -_sampled(flow, back, 1)
-        back = np.where(np.abs(exact - back).max(2, keepdims=True) < 1, exact, back)
-    return back, distance < 2
+def _inverse(flow: np.ndarray) -> np.ndarray:
+    """The flow back from each pixel of the second frame, for a smooth one."""
+    back = -flow
+    for _ in range(_INVERSE_ROUNDS):
+        back = -_sampled(flow, back, 1)
+    return back
 
 
-def _lands_inside(flow: np.ndarray) -> np.ndarray:
+def _lands_inside(flow: np.ndarray, rim: float = 0) -> np.ndarray:
     y, x = np.indices(flow.shape[:2]) + _planes(flow)[::-1]
-    return (y >= 0) & (y <= len(flow) - 1) & (x >= 0) & (x <= flow.shape[1] - 1)
+    return (y >= -rim) & (y <= len(flow) - 1 + rim) & (x >= -rim) & (x <= flow.shape[1] - 1 + rim)
 
 
 def _sampled(values: np.ndarray, flow: np.ndarray, order: int) -> np.ndarray:

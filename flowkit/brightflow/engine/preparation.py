@@ -18,7 +18,7 @@ from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.parallel import ahead
 
 _ROOM_FOR_CROPS = 1.25
-_JUDGED_PIXELS, _LEAST_JUDGED, _MOST_JUDGED = 1_300_000, 3, 12
+_JUDGED_PIXELS, _LEAST_JUDGED, _MOST_JUDGED = 3_000_000, 4, 18
 _JUDGED_WINDOW = (512, 1024)
 """Far larger than a crop, since a network may fail on whole frames alone."""
 

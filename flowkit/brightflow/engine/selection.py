@@ -55,16 +55,18 @@ class Selection:
 
     def judge(self, model: FlowModel, step: int) -> dict[str, Any]:
         """Score these weights, and make them `best` if they are."""
-        choices = (False, True) if self.may_change_refine and step else (self.refine,)
+        choices = (self.refine, not self.refine)[: 1 + self.may_change_refine]
         errors = self._errors(lambda pair: self.predictor.flows(model, pair, choices))
         error, refine = min(zip(errors, choices, strict=True))
         if self.best is None:
+            if not step and error > _MARGIN * errors[0]:
+                error, refine = errors[0], self.refine
             [teacher] = self._errors(lambda pair: [self.predictor.solution(pair)[..., :2]])
             self.best = Choice(
                 step=step,
                 error=error,
                 refine=refine,
-                start=None if step else error,
+                start=None if step else errors[0],
                 teacher=teacher,
                 pairs=len(self.pairs),
             )
