@@ -65,7 +65,8 @@ gpu-check: $(INSTALLED)
 # Trains the bundled weights anew. Run it again to continue after an interruption.
 model: $(INSTALLED)
 	$(TRAIN) --recipe flowkit/nets/bundled-alone.toml --out runs/alone
-	$(TRAIN) --init runs/alone --out runs/bundled
+	$(TRAIN) --init runs/alone --out runs/guided
+	$(TRAIN) --recipe flowkit/nets/bundled-final.toml --init runs/guided --out runs/bundled
 	cp runs/bundled/weights.safetensors flowkit/nets/bundled.safetensors
 
 clean:

@@ -43,6 +43,7 @@ SETTINGS = {
     "schedule.decay_from": 10,
 }
 PLAIN, TRUE = "Without correction", "True change removed"
+UNLEARNED = "The frames' own difference, edge gate"
 ARMS = {
     PLAIN: {"correction.enabled": False},
     TRUE: {"correction.enabled": False},
@@ -50,6 +51,7 @@ ARMS = {
     "The paper's corrector and gate": {},
     "Sharp corrector, the paper's gate": {"correction.size": "sharp"},
     "Sharp corrector, edge gate": {"correction.size": "sharp", "correction.gate": "edges"},
+    UNLEARNED: {"correction.gate": "edges"},
 }
 _BATCH, _ITERS, _TRAINING, _DRAWN = 2, 2, 300, 3
 _START = Path(__file__).parents[1] / "tests/released/files/weights.safetensors"
@@ -85,6 +87,13 @@ class Scenes:
         )
 
 
+class Difference(nn.Module):
+    """A control that learns nothing, and takes every difference for a change of light."""
+
+    def forward(self, crops: Tensor, warped: Tensor, mask: Tensor) -> Tensor:
+        return (warped - crops) / 255
+
+
 def warmed_corrector(size: str, network: nn.Module, scenes: Scenes) -> nn.Module:
     """Trained on the start's flow alone, as the paper's is before its corrections are used."""
     torch.manual_seed(0)
@@ -113,8 +122,9 @@ def trained(
     warmed: Callable[[str], nn.Module],
 ) -> tuple[nn.Module, BrightFlowLoss]:
     """A seed gives every arm the same order of scenes."""
-    network, loss = deepcopy(start).train(), BrightFlowLoss(steps, settings=SETTINGS | ARMS[arm])
-    if loss.corrector:
+    network, fixed = deepcopy(start).train(), Difference() if arm == UNLEARNED else None
+    loss = BrightFlowLoss(steps, settings=SETTINGS | ARMS[arm], corrector=fixed)
+    if loss.corrector and not fixed:
         loss.corrector.load_state_dict(warmed(loss.recipe.correction.size).state_dict())
     both = nn.ModuleDict({"model": network, "loss": loss})
     optimisers = Optimisers(dict(both.named_parameters()), loss.recipe.optimiser)
@@ -200,7 +210,7 @@ def main() -> int:
         + [[arm, *_spread(found[arm]), f"{gains[arm] / gains[TRUE]:.0%}"] for arm in ARMS],
     )
     targets = Targets()
-    best = max(gain for arm, gain in gains.items() if arm not in (PLAIN, TRUE))
+    best = max(gain for arm, gain in gains.items() if arm not in (PLAIN, TRUE, UNLEARNED))
     targets.at_least("Share of the true gain that a corrector recovers", best / gains[TRUE], 0.5)
     print_table(["", "Measured", "Target", ""], targets.rows)
     return int(not targets.all_met())

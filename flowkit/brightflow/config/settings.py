@@ -97,6 +97,8 @@ class LossSettings(Checked):
     sequence_decay: Share = 0.8
     last: Whole = 0
     """Census and smoothness score only this many of the last predictions. Zero means all."""
+    census: Amount = 1.0
+    """Its weight."""
     grey: tuple[Share, Share, Share] = (0.2989, 0.5870, 0.1140)
     occlusion: Literal["range-map", "forward-backward", "teacher", "none"] = "range-map"
     """`teacher` keeps the pixels where the teacher's round trip holds, while there is one."""
@@ -122,7 +124,7 @@ class Correction(Checked):
     clip: bool = True
     gate: Literal["splat", "paper", "census", "edges", "none"] = "splat"
     """The first two ask whether a pixel's colour matches better; `census` asks the loss itself.
-    `edges` keeps all of a correction, and hides its edges from the census."""
+    `edges` changes no frame, and hides from the census wherever the correction has a step."""
     visible_only: bool = True
     """Whether C₂ is multiplied by O₂."""
 

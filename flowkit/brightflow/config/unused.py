@@ -94,8 +94,8 @@ def _conditions(recipe: Recipe, dataset: str, guided: bool, weights: bool) -> It
         "teacher.preset", teacher.name == "filterflow", "the teacher is not filterflow", False
     )
     yield Condition(
-        "loss.last loss.grey loss.occlusion loss.smoothness* loss.edge_constant loss.self_* "
-        "data.context correction.* teacher.slack",
+        "loss.census loss.last loss.grey loss.occlusion loss.smoothness* loss.edge_constant "
+        "loss.self_* data.context correction.* teacher.slack",
         census,
         "every step learns from the teacher alone, until schedule.teacher_alone_until",
     )

@@ -21,7 +21,8 @@ _SHARP_WIDTH = 12
 _PRICE, _BUDGET, _FINE = 0.3, 0.35, 2.0
 """What correcting a pixel on its own costs, over the mean error that remains, and the fine beyond
 a share of the pixels. Without that, it would explain all grey noise, and all motion with it."""
-_EDGE, _LEAST_KEPT = 0.12, 0.5
+_EDGE, _TEXTURE, _MOST_HIDDEN = 0.12, 2, 0.6
+"""A step of the log gain; a step in levels; and the share of the second that has the first."""
 
 Correct = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Gives C's three channels. A fourth says which pixels it corrected on their own."""
@@ -135,14 +136,22 @@ def correction_loss(
 
 @torch.no_grad()
 def away_from_edges(plain: Crops, corrected: Crops, flow: Tensor) -> Tensor:
-    """(N, 1, H, W): the pixels that land where the correction is even, and at least half of all.
+    """(N, 1, H, W): the pixels that land where the correction is even.
 
-    The census sees steps of a level or two, so the last trace of a shadow's edge still misleads it.
+    The census ignores even changes, and sees steps of a level or two, so the last trace of a
+    shadow's edge would mislead it. Steps on most of the texture are noise, not light, and then
+    every pixel is kept.
     """
-    gain = _log_ratio(*(frames.crop.mean(1, keepdim=True) for frames in (corrected, plain)))
-    steps = F.max_pool2d(F.max_pool2d(gain, 3, 1, 1) + F.max_pool2d(-gain, 3, 1, 1), 3, 1, 1)
-    usual = steps.flatten(1).quantile(_LEAST_KEPT, 1)[:, None, None, None]
-    return 1 - warp((steps > usual.clamp(min=_EDGE)).to(flow.dtype), flow)
+    before, after = (frames.crop.mean(1, keepdim=True) for frames in (plain, corrected))
+    edges = F.max_pool2d(_ranges(_log_ratio(after, before)), 3, 1, 1) > _EDGE
+    textured = _ranges(before) > _TEXTURE
+    hidden, whole = (x.sum((1, 2, 3), keepdim=True) for x in (edges & textured, textured))
+    return 1 - warp((edges & (hidden < _MOST_HIDDEN * whole)).to(flow.dtype), flow)
+
+
+def _ranges(planes: Tensor) -> Tensor:
+    """The greatest less the least value around each pixel."""
+    return F.max_pool2d(planes, 3, 1, 1) + F.max_pool2d(-planes, 3, 1, 1)
 
 
 @torch.no_grad()

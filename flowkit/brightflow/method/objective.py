@@ -118,7 +118,7 @@ class BrightFlowLoss(nn.Module):
             scored = flows[-settings.last :]
             masks = [self.mask(views, flow, phase) for flow in scored]
             figures["visible"] = masks[-1].mean()
-            terms["census"] = 1.0, self._census_loss(views, scored, masks, phase)
+            terms["census"] = settings.census, self._census_loss(views, scored, masks, phase)
         if phase.teacher:
             label, weight = self._weighted_labels(views)
             slack = teacher.slack * masks[-1] if phase.photometric and teacher.slack else None
@@ -178,7 +178,7 @@ class BrightFlowLoss(nn.Module):
             )
             if self.recipe.correction.gate == "edges":
                 kept = away_from_edges(frames.swapped(), targets, flows[-1])
-                masks = [mask * kept for mask in masks]
+                targets, masks = frames.swapped(), [mask * kept for mask in masks]
         else:
             targets, alternative = frames.swapped(), None
         census = (

@@ -35,7 +35,8 @@ def hard_drawing(rng: np.random.Generator, settings: SceneSettings) -> Drawing:
         reach *= (_SHORTEST_REACH / reach) ** (rng.random() ** 2)
     composer = _Composer(rng, settings, reach, Palette.random(rng, settings.contrast))
     layouts = (composer.crowd, composer.street, composer.turbulence, composer.turn)
-    sheets = list(layouts[rng.choice(4, p=(0.64, 0.26, 0.05, 0.05))]())
+    layout = layouts[rng.choice(4, p=(0.64, 0.26, 0.05, 0.05))]
+    sheets = list(composer.fluid() if settings.fluid else layout())
     shutter = rng.uniform(0.1, 0.6) if rng.random() < 0.3 else 0
     drawing = draw_sheets(sheets, settings.width, settings.height, shutter)
     lens = ImageFilter.UnsharpMask(1, int(rng.uniform(0, 120)), 0)
@@ -110,6 +111,17 @@ class _Composer:
             surface = Surface(particles, similarity(1, rng.uniform(0, np.pi)), colouring)
         waves = Waves.random(rng, rng.uniform(16, 80), 400, 2 ** rng.uniform(-6.5, -3.5), 40)
         yield Sheet(surface, random_motion(rng, self._frame, min(self.reach, 6)), [waves])
+
+    def fluid(self) -> Iterator[Sheet]:
+        """Far finer eddies, mostly shown by particles so small that they pass for noise."""
+        rng = self.rng
+        particles = texture("particles", int(rng.integers(VARIANTS)))
+        placement = similarity(rng.uniform(1, 2), rng.uniform(0, np.pi))
+        colouring = np.diag(np.array([*[rng.uniform(0.3, 1.2)] * 3, 1 / 255], np.float32))
+        waves = Waves.random(rng, rng.uniform(10, 30), 120, 2 ** rng.uniform(-5, -2), 40)
+        motion = random_motion(rng, self._frame, rng.uniform(0, 6))
+        seeded = Surface(particles, placement, colouring)
+        yield Sheet(seeded if rng.random() < 0.7 else self._surface(), motion, [waves])
 
     def turn(self) -> Iterator[Sheet]:
         """A strong turn or zoom of the whole picture."""

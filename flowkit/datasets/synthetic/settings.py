@@ -48,6 +48,8 @@ class SceneSettings(Checked):
     hard: bool = False
     """Make flow scenes of what matching fails on. Each draws its own objects and lighting, up to
     the values above. `motion` is the usual reach, which some vectors pass."""
+    fluid: bool = False
+    """With `hard`: every scene is a turbulent fluid, most with fine particles."""
     damage: _Share = 0.0
     """The share of flow scenes that are noisy, compressed, dark or blurred."""
 
@@ -60,6 +62,8 @@ class SceneSettings(Checked):
             raise InputError(f"a motion of {self.motion} pixels is larger than the scene")
         if self.travel and not self.varied:
             raise InputError("travel needs varied scenes")
+        if self.fluid and not self.hard:
+            raise InputError("fluid needs hard scenes")
         if self.hard and self.varied:
             raise InputError("scenes are varied or hard, not both")
         if not self.photos or not set(self.photos) <= set(PHOTOS):
