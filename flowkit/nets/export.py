@@ -28,7 +28,7 @@ def export_onnx(module: FlowModule, path: PathLike, width: int, height: int) -> 
     Returns the largest difference from torch, in pixels, on a generated scene.
     """
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
-        raise InputError(f"exporting needs {', '.join(missing)}: pip install 'flowkit-cv[onnx]'")
+        raise InputError(f"exporting needs further packages: pip install {' '.join(missing)}")
     if min(width, height) < MIN_SIDE or width * height > MAX_PIXELS:
         raise InputError(
             f"an exported model needs {MIN_SIDE} pixels a side, and at most {MAX_PIXELS:,} in "
