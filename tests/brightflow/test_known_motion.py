@@ -89,3 +89,14 @@ def test_the_motion_does_not_repeat_the_estimates_guesses():
     smooth = ndimage.gaussian_filter(estimate, 4, axes=(0, 1))
     speeds = np.abs(known_motion(np.random.default_rng(0), *shifted_pair(0), smooth, [])[2][..., 0])
     assert abs(speeds[guess].mean() - np.median(speeds)) < 0.1
+
+
+def test_the_truth_is_exact_under_a_strong_zoom():
+    y, x = np.indices((64, 96))
+    ramps = np.dstack([2 * x, 3 * y, 0 * x]).astype(np.uint8)
+    zoom = 0.6 * np.dstack([x - 48, y - 32]).astype(np.float32)
+    for seed in range(4):
+        made = known_motion(
+            np.random.default_rng(seed), ramps, warp(ramps, -zoom / 1.6)[0], zoom, []
+        )
+        assert np.median(np.abs(mismatch(*made))) < 0.5

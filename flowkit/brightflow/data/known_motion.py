@@ -15,7 +15,9 @@ from flowkit.fields import magnitude
 
 _OCTAVES = 0.5
 _OUTLIER = 5
-_INVERSE_ROUNDS, _RIM = 4, 2
+_INVERSE_ROUNDS, _SETTLED = 30, 0.002
+"""A strong zoom takes many rounds, until the inverse moves by less than this many pixels."""
+_RIM = 2
 _CUT_OUTS, _BLOB_OCTAVES, _COVERED = 2, (5, 7.5), (0.03, 0.25)
 _BENDING, _RAGGED = 0.3, 0.3
 _PLACES, _GLANCE = 4, 4
@@ -139,7 +141,9 @@ def _inverse(flow: np.ndarray) -> np.ndarray:
     """The flow back from each pixel of the second frame, for a smooth one."""
     back = -flow
     for _ in range(_INVERSE_ROUNDS):
-        back = -_sampled(flow, back, 1)
+        back, before = -_sampled(flow, back, 1), back
+        if np.quantile(np.abs(back - before)[::_GLANCE, ::_GLANCE], 0.99) < _SETTLED:
+            break
     return back
 
 
