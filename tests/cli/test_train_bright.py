@@ -256,7 +256,10 @@ ADAPT += ["--steps=6", "--set=data.crop=[32,40]", "--set=monitoring.validate_eve
 
 
 def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
-    save_frames(Path("clip"), 2)
+    # On one shift alone, even a wrecked network does well, by averaging everything.
+    scene = flow_scene(0, SceneSettings(width=128, height=96, motion=6))
+    for number, frame in enumerate((scene.first, scene.second)):
+        save(Path("clip", f"f{number}.png"), frame)
     outcome = cli(*ADAPT, "--set=optimiser.learning_rate=0.05", "--set=optimiser.muon_rate=1")
     assert outcome.code == 0 and "Recipe adapt" in outcome.err
     assert "the start, which no later step beat" in outcome.out
@@ -265,7 +268,8 @@ def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
     start, *later = (line["epe"] for line in records(run, "selection"))
     assert len(later) == 3 and min(later) > 0.97 * start  # A smaller gain may be chance.
     frames = [read_image(path) for path in sorted(Path("clip").iterdir())]
-    assert np.array_equal(*(FlowNetwork.load(one).estimate(*frames).flow for one in (None, run)))
+    networks = (FlowNetwork.load(one, refine=False) for one in (None, run))
+    assert np.array_equal(*(network.estimate(*frames).flow for network in networks))
 
 
 def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
