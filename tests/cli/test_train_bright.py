@@ -270,6 +270,7 @@ def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
     frames = [read_image(path) for path in sorted(Path("clip").iterdir())]
     networks = (FlowNetwork.load(one, refine=False) for one in (None, run))
     assert np.array_equal(*(network.estimate(*frames).flow for network in networks))
+    assert FlowNetwork.load(run).refine == records(run, "selection")[0]["refine"]
 
 
 def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):

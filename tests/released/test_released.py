@@ -80,6 +80,7 @@ def test_an_unfinished_sequence_goes_on_and_says_which_pairs_are_old(cli):
     assert Path("sequence/f0.png").read_bytes() == before
     summary = cli(*SEQUENCE).json
     assert (summary["computed"], summary["earlier_versions"]) == (2, {})
+    assert cli(*SEQUENCE, "--resume").json["kept"] == 2
 
 
 def test_repeating_an_old_run_leaves_other_files_alone(cli):

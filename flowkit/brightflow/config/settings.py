@@ -118,7 +118,8 @@ class Correction(Checked):
     size: Literal["basic", "small", "sharp"] = "basic"
     """The paper's; a light one, for smooth changes; or that one with moving shadows' edges too."""
     zero_start: bool = True
-    """Whether it starts by changing nothing, so that a short warm-up does no harm."""
+    """Whether it starts by changing nothing, so that a short warm-up does no harm. The sharp
+    corrector's single pixels start small, but not at zero."""
     weight: Amount = 0.1
     stop_gradient: bool = True
     clip: bool = True

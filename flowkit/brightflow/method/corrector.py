@@ -18,8 +18,8 @@ _DARK = 4
 """Levels added before taking a ratio, since near black it would be all noise."""
 
 _SHARP_WIDTH = 12
-_PRICE, _BUDGET, _FINE = 0.3, 0.35, 2.0
-"""What correcting a pixel on its own costs, over the mean error that remains, and the fine beyond
+_PRICE, _BUDGET, _SURCHARGE = 0.3, 0.35, 2.0
+"""What correcting a pixel on its own costs, over the mean error that remains, and more beyond
 a share of the pixels. Without that, it would explain all grey noise, and all motion with it."""
 _EDGE, _TEXTURE, _MOST_HIDDEN = 0.12, 2, 0.6
 """A step of the log gain; a step in levels; and the share of the second that has the first."""
@@ -131,7 +131,7 @@ def correction_loss(
         change = change * mask
     error = (frames.crop - targets.plus(swapped(change)).warp(fixed)).abs()
     loss = (error * mask).sum((1, 2, 3)) / (255 * (mask.sum((1, 2, 3)) + 1e-5))
-    return loss + loss.detach() * (_PRICE * chosen + _FINE * (chosen - _BUDGET).relu())
+    return loss + loss.detach() * (_PRICE * chosen + _SURCHARGE * (chosen - _BUDGET).relu())
 
 
 @torch.no_grad()

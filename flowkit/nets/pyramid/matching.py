@@ -161,9 +161,10 @@ class LucasKanade:
 
 
 def sampled(values: Tensor, places: Tensor, mode: str = "bilinear", rim: str = "zeros") -> Tensor:
-    """`grid_sample` at (B, 2, H, W) places. On a CPU it gives each thread whole images."""
+    """`grid_sample` at (B, 2, H, W) places. Its threads take whole images, so one is split."""
     grid = places.movedim(1, 3)
-    parts = math.gcd(torch.get_num_threads(), grid.shape[1]) if len(grid) == grid.is_cpu else 1
+    lone = grid.is_cpu and len(grid) == 1
+    parts = math.gcd(torch.get_num_threads(), grid.shape[1]) if lone else 1
     if parts == 1 or torch.compiler.is_compiling():
         return F.grid_sample(values, grid, mode, rim, align_corners=False)
     bands = grid[0].unflatten(0, (parts, -1))
