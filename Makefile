@@ -48,7 +48,7 @@ lint: $(INSTALLED)
 # Numba's cache does not tell checked kernels from unchecked ones, so these get their own.
 bounds: $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest \
-		tests/filterflow/test_odd_input.py tests/filterflow/test_kernels.py
+		tests/classical/test_odd_input.py tests/classical/test_kernels.py
 
 wheel-check:
 	PYTHON=$(PYTHON) tests/check_install.sh

@@ -24,11 +24,11 @@ from flowkit.brightflow.config.plan import BUNDLED, TrainingRequest
 from flowkit.brightflow.config.recipes import assignment_layer
 from flowkit.brightflow.engine.listener import Listener
 from flowkit.brightflow.training import Machine, train
-from flowkit.fields import magnitude
+from flowkit.core.fields import magnitude
+from flowkit.core.types import Estimator, Sample
 from flowkit.io.images import write_image
 from flowkit.nets.settings import Inference
 from flowkit.nets.weights.files import save_weights
-from flowkit.types import Estimator, Sample
 
 Footage = tuple[dict[str, np.ndarray], list[Sample]]
 """The frames to train on, by name, and the pairs to score."""

@@ -22,8 +22,8 @@ from benchmarks.warps import (
     oxford_pairs,
     synthetic_warps,
 )
-from flowkit.filterflow.affine.registration import Reference
-from flowkit.filterflow.kernels.jit import Workers
+from flowkit.classical.affine.registration import Reference
+from flowkit.imageops.jit import Workers
 
 _Aligner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _Stack = list[np.ndarray]

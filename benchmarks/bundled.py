@@ -10,10 +10,10 @@ from benchmarks.damage import DAMAGES, damaged
 from benchmarks.dense import FLOW_SETS, flow_samples
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import FilterFlow, FlowNetwork
+from flowkit.core.types import Sample
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit.evaluation.confidence import measure_confidence, summarise_confidence
 from flowkit.evaluation.metrics import measure
-from flowkit.types import Sample
 
 SIZES = ((1024, 436), (1280, 720), (1920, 1080))
 

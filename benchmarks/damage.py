@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from flowkit.types import Sample
+from flowkit.core.types import Sample
 
 Damage = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 

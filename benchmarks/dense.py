@@ -9,9 +9,9 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import Estimate, FilterFlow
+from flowkit.core.types import Sample
 from flowkit.datasets.catalog import open_dataset
 from flowkit.evaluation.metrics import measure
-from flowkit.types import Sample
 
 Method = Callable[[np.ndarray, np.ndarray], Estimate]
 

@@ -17,7 +17,7 @@ from benchmarks import peers
 from benchmarks.kernel_scenes import PHOTOS, Scene, defocused, scene
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow, read_image
-from flowkit.fields import magnitude, warp
+from flowkit.core.fields import magnitude, warp
 
 Method = Callable[[np.ndarray, np.ndarray], Estimate]
 

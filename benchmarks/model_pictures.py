@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from benchmarks.correction import SCENES, Scenes, warmed_corrector
 from benchmarks.kernel_scenes import Scene, scene
 from flowkit import FilterFlow
-from flowkit.fields import warp
+from flowkit.core.fields import warp
 from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.viz.colours import flow_colours
 

@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks.dense import FLOW_SETS, flow_samples
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import FilterFlow, PaperSettings, read_flow, read_image
+from flowkit.core.fields import magnitude
+from flowkit.core.types import Sample
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.fields import magnitude
 from flowkit.filterflow.model.settings import PRINTED
-from flowkit.types import Sample
 
 FROM_LUCAS_KANADE = {
     "paper": PaperSettings(lucas_kanade=True),

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from flowkit import Estimate
-from flowkit.fields import as_flow
+from flowkit.core.fields import as_flow
 
 _DISPARITIES = 192
 

@@ -7,9 +7,9 @@ from benchmarks import peers
 from benchmarks.dense import FLOW_SETS, flow_errors, seconds_a_pair
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow
+from flowkit.core.types import Sample
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit.io.pixels import shrunk
-from flowkit.types import Sample
 
 SCALE = 0.25
 _OURS, _PEER = f"fast, at a scale of {SCALE}", "DIS fast"

@@ -11,9 +11,9 @@ from benchmarks.damage import DAMAGES, damaged
 from benchmarks.dense import FLOW_SETS, flow_samples, ours, seconds_a_pair
 from benchmarks.tables import Targets, print_table
 from flowkit import read_flow, read_image
+from flowkit.core.types import Sample
 from flowkit.evaluation.confidence import measure_confidence, summarise_confidence
 from flowkit.evaluation.metrics import measure
-from flowkit.types import Sample
 
 _TARGETS = {"Clean": 0.73, "Noise": 1.7, "JPEG": 2.4, "Dark": 1.9, "Blur": 1.6, "PIV": 0.11}
 

@@ -14,8 +14,8 @@ from PIL import Image
 from benchmarks.dense import Method, flow_samples, ours, seconds_a_pair
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import FilterFlow, write_flow
+from flowkit.core.types import Sample
 from flowkit.datasets.catalog import open_dataset
-from flowkit.types import Sample
 
 # A child's `ru_maxrss` starts at its parent's, so the child reads its own peak.
 _MEASURED_COMMAND = """

@@ -10,15 +10,16 @@ import numpy as np
 from benchmarks.dense import FLOW_SETS, Method, flow_errors, flow_samples, ours
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate
-from flowkit.filterflow.flow.mode import solve_flow
-from flowkit.filterflow.flow.solver import Stages
-from flowkit.filterflow.job import new_job
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import closest_marked
-from flowkit.filterflow.kernels.tone import UNCHANGED
-from flowkit.filterflow.matching.interpolation import Field, interpolate
-from flowkit.filterflow.matching.reliability import Matches
-from flowkit.filterflow.settings import FLOW_EFFORTS, Settings
+from flowkit.classical.flow.mode import solve_flow
+from flowkit.classical.flow.presets import FLOW_PRESETS
+from flowkit.classical.flow.solver import Stages
+from flowkit.classical.job import new_job
+from flowkit.classical.matching.interpolation import Field, interpolate
+from flowkit.classical.matching.reliability import Matches
+from flowkit.classical.settings import SolverSettings
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import closest_marked
+from flowkit.imageops.tone import UNCHANGED
 
 _TIMED = {
     "Matching": "correspond",
@@ -69,8 +70,8 @@ def profile(_: Targets) -> None:
 def _changed(effort: dict[str, int] | None = None, **stages: Any) -> Method:
     def method(first: np.ndarray, second: np.ndarray) -> Estimate:
         with Workers(THREADS) as workers:
-            job = new_job(first, second, Settings(), workers)
-            changed = replace(FLOW_EFFORTS["default"], **(effort or {}))
+            job = new_job(first, second, SolverSettings(), workers)
+            changed = replace(FLOW_PRESETS["default"], **(effort or {}))
             return Estimate(np.moveaxis(solve_flow(job, changed, Stages(**stages)).flow, 0, 2))
 
     return method

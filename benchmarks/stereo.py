@@ -11,10 +11,10 @@ from benchmarks.dense import Method, Point, ours, seconds_a_pair
 from benchmarks.stereo_scenes import with_near_object
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow
+from flowkit.core.types import Sample
 from flowkit.datasets.catalog import open_dataset
 from flowkit.evaluation.confidence import measure_confidence, summarise_confidence
 from flowkit.evaluation.metrics import measure
-from flowkit.types import Sample
 
 _PRESETS = "default", "fast"
 _NEAR_OBJECTS = 45

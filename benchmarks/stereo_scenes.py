@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from flowkit.core.types import Sample
 from flowkit.datasets.synthetic.textures import PHOTOS, photo_texture, procedural_texture
-from flowkit.types import Sample
 
 _HEIGHT, _WIDTH, _BEYOND = 320, 640, 160
 """Surfaces go on beyond the left image's right edge, where the right camera sees them."""

@@ -24,10 +24,10 @@ from flowkit.brightflow.engine import dry_run
 from flowkit.brightflow.engine.distributed import Processes
 from flowkit.brightflow.engine.learner import Learner
 from flowkit.brightflow.training import CUDA_WORKERS
+from flowkit.core.parallel import ahead
 from flowkit.io.images import write_image
 from flowkit.nets.architectures import build
 from flowkit.nets.settings import ARCHITECTURES
-from flowkit.parallel import ahead
 from tests.brightflow import plain
 
 LEAST_SPEEDUP = 3

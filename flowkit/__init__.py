@@ -7,15 +7,15 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that reading a file never pays for numba or torch.
 _HOMES = {
-    "Estimate": "flowkit.types",
-    "Estimator": "flowkit.types",
+    "Estimate": "flowkit.core.types",
+    "Estimator": "flowkit.core.types",
     "FilterFlow": "flowkit.filterflow.estimator",
-    "FlowNetwork": "flowkit.network",
-    "FlowkitError": "flowkit.errors",
-    "InputError": "flowkit.errors",
-    "NoMatchError": "flowkit.errors",
+    "FlowNetwork": "flowkit.fusion.network",
+    "FlowkitError": "flowkit.core.errors",
+    "InputError": "flowkit.core.errors",
+    "NoMatchError": "flowkit.core.errors",
     "PaperSettings": "flowkit.filterflow.model.settings",
-    "RunError": "flowkit.errors",
+    "RunError": "flowkit.core.errors",
     "align": "flowkit.alignment.run",
     "read_disparity": "flowkit.io.fields",
     "read_flow": "flowkit.io.fields",
@@ -27,20 +27,20 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from flowkit.alignment.run import align as align
-    from flowkit.errors import FlowkitError as FlowkitError
-    from flowkit.errors import InputError as InputError
-    from flowkit.errors import NoMatchError as NoMatchError
-    from flowkit.errors import RunError as RunError
+    from flowkit.core.errors import FlowkitError as FlowkitError
+    from flowkit.core.errors import InputError as InputError
+    from flowkit.core.errors import NoMatchError as NoMatchError
+    from flowkit.core.errors import RunError as RunError
+    from flowkit.core.types import Estimate as Estimate
+    from flowkit.core.types import Estimator as Estimator
     from flowkit.filterflow.estimator import FilterFlow as FilterFlow
     from flowkit.filterflow.model.settings import PaperSettings as PaperSettings
+    from flowkit.fusion.network import FlowNetwork as FlowNetwork
     from flowkit.io.fields import read_disparity as read_disparity
     from flowkit.io.fields import read_flow as read_flow
     from flowkit.io.fields import write_disparity as write_disparity
     from flowkit.io.fields import write_flow as write_flow
     from flowkit.io.images import read_image as read_image
-    from flowkit.network import FlowNetwork as FlowNetwork
-    from flowkit.types import Estimate as Estimate
-    from flowkit.types import Estimator as Estimator
 
 
 def __getattr__(name: str) -> Any:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flowkit.checks import Checked
-from flowkit.errors import InputError
+from flowkit.core.checks import Checked
+from flowkit.core.errors import InputError
 
 _SIZE_TOLERANCE = 2
 """In pixels: sizes are rounded when images are shrunk, and KITTI's vary by one."""

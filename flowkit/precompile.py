@@ -13,23 +13,25 @@ import numpy as np
 from skimage import data
 
 from flowkit.alignment.run import align
-from flowkit.errors import InputError
+from flowkit.classical.settings import MOTIONS
+from flowkit.core.errors import InputError
+from flowkit.core.types import Progress, silent
 from flowkit.filterflow.estimator import FilterFlow
 from flowkit.filterflow.model import Data, Model, Smoothness
 from flowkit.filterflow.model.settings import PRINTED, PaperSettings
-from flowkit.filterflow.settings import MOTIONS, PRESETS
+from flowkit.filterflow.settings import PRESETS
 from flowkit.io.images import write_image
-from flowkit.modes import MODES
+from flowkit.results.modes import MODES
 
 _Images = tuple[np.ndarray, np.ndarray]
 
 
-def precompile(progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+def precompile(progress: Progress = silent) -> None:
     """Fill the cache of machine code, so that no later run on this processor compiles."""
     with tempfile.TemporaryDirectory() as folder:
         jobs = [*_solves(), *_alignments(Path(folder))]
         for done, job in enumerate(jobs):
-            progress(done, len(jobs))
+            progress("Compiling", done, len(jobs))
             with suppress(InputError):  # A refusal takes paths of its own, so some are meant.
                 job()
 

@@ -12,15 +12,15 @@ from statistics import multimode
 from typing import Any
 
 import flowkit
-from flowkit.checks import check_choice, checked
-from flowkit.clips import Clip
-from flowkit.errors import InputError, naming
+from flowkit.core.checks import check_choice, checked
+from flowkit.core.errors import InputError, naming
+from flowkit.core.types import PathLike
+from flowkit.io.clips import Clip
 from flowkit.io.documents import read_document
 from flowkit.io.folders import is_picture, list_files
 from flowkit.io.frames import Frames
-from flowkit.modes import MODES
-from flowkit.results import BACKWARD, label_of
-from flowkit.types import PathLike
+from flowkit.results.modes import MODES
+from flowkit.results.outputs import BACKWARD, label_of
 
 RECORD = ".flowkit-run.json"
 SCHEMA = "flowkit.sequence/2"

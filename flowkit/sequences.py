@@ -13,20 +13,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from flowkit.checks import check_choice
-from flowkit.clips import Clip
-from flowkit.errors import InputError, NoMatchError, RunError, naming, setting
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError, NoMatchError, RunError, naming, setting
+from flowkit.core.pairs import checked_mask, checked_pair
+from flowkit.core.parallel import ahead
+from flowkit.core.text import counted, printable
+from flowkit.core.types import Estimator, Progress, silent
+from flowkit.io.clips import Clip
 from flowkit.io.documents import write_document
 from flowkit.io.files import check_outputs, write_atomically
 from flowkit.io.frames import Frame, Frames
 from flowkit.io.pixels import shrunk
-from flowkit.modes import MODES
-from flowkit.pairs import checked_mask, checked_pair
-from flowkit.parallel import ahead
 from flowkit.records import RECORD, UNMATCHED, Record, read_record
-from flowkit.results import BACKWARD, COMPANIONS, Content, Pair
-from flowkit.text import counted, printable
-from flowkit.types import Estimator
+from flowkit.results.modes import MODES
+from flowkit.results.outputs import BACKWARD, COMPANIONS, Content, ImagePair
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Shard:
         return cls(int(match[1]), int(match[2]))
 
 
-class Outcome(NamedTuple):
+class SequenceOutcome(NamedTuple):
     computed: int
     kept: int
     """Pairs that an earlier run had finished."""
@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
 class _Item(NamedTuple):
     paths: dict[str, Path]
     """By role."""
-    pair: Pair
+    pair: ImagePair
 
 
 _Files = dict[Path, Content]
@@ -110,11 +110,11 @@ class SequenceRun:
         resume: bool = False,
         overwrite: bool = False,
         shard: Shard | None = None,
-        progress: Callable[[int, int | None], None] = lambda done, total: None,
+        progress: Progress = silent,
         notify: Callable[[str], None] = lambda message: None,
         at_once: int = 1,
         overlap: bool = True,
-    ) -> Outcome:
+    ) -> SequenceOutcome:
         """Estimate this shard's pairs. The estimator is made only once a pair needs it.
 
         With `overlap`, other threads read and write. The estimator is called in order and from this
@@ -148,8 +148,8 @@ class SequenceRun:
 
             items = stage(partial(self._read, folder), unfinished(), helpers)
             if (item := next(items, None)) is None:
-                return Outcome(0, kept)
-            progress(0, total and total - kept)
+                return SequenceOutcome(0, kept)
+            progress("Pairs", 0, total and total - kept)
             solve = partial(self._solve, make_estimator())
             # `chain` would keep a list, and so the first frames, to the end.
             items = stage(solve, chain(iter([item]), items), at_once if at_once > 1 else 0)
@@ -160,9 +160,9 @@ class SequenceRun:
             del item, files
             written = stage(lambda item: _write(self._encode(item)), items, helpers)
             for computed, _ in enumerate(chain([None], written), 1):
-                progress(computed, total and total - kept)
+                progress("Pairs", computed, total and total - kept)
         folder.check_record()  # Another shard may have started at the same moment.
-        return Outcome(computed, kept)
+        return SequenceOutcome(computed, kept)
 
     @property
     def _companions(self) -> dict[str, str]:
@@ -189,7 +189,7 @@ class SequenceRun:
 
     def _read(self, folder: "_Folder", frames: tuple[Frame, Frame]) -> _Item:
         first, second = frames
-        pair = Pair(
+        pair = ImagePair(
             first.read(), second.read(), (first.label, second.label), self.mode, folder.settings
         )
         with naming(*pair.names):

@@ -18,7 +18,7 @@ import typer
 from typer.core import TyperCommand
 
 import flowkit
-from flowkit.errors import FlowkitError, InputError, spelling_settings
+from flowkit.core.errors import FlowkitError, InputError, spelling_settings
 from flowkit_cli import commands
 from flowkit_cli.options import flag_of
 from flowkit_cli.terminal import GateFailed, say

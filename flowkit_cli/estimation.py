@@ -11,23 +11,31 @@ from typing import Any
 import numpy as np
 
 import flowkit
-from flowkit.errors import InputError, naming
-from flowkit.filterflow.guesses import checked_guess, read_guess
+from flowkit.classical.guesses import checked_guess
+from flowkit.core.errors import InputError, naming
+from flowkit.core.pairs import checked_mask, checked_pair
+from flowkit.core.parallel import available_cores
+from flowkit.core.text import counted, some_of
 from flowkit.io.files import check_outputs, check_suffix, write_atomically
 from flowkit.io.frames import Frames, is_sequence
 from flowkit.io.images import PREVIEW_ENDING, encode_picture, read_image
 from flowkit.io.marks import DRAWN, is_marked
 from flowkit.io.outputs import check_replaceable, check_unchanged
-from flowkit.modes import MODES
-from flowkit.pairs import checked_mask, checked_pair
-from flowkit.parallel import available_cores
 from flowkit.records import read_record, unmatched
-from flowkit.results import BACKWARD, COMPANIONS, Pair, label_of, matrices_of, preview_of
+from flowkit.results.modes import MODES
+from flowkit.results.outputs import (
+    BACKWARD,
+    COMPANIONS,
+    ImagePair,
+    label_of,
+    matrices_of,
+    preview_of,
+)
+from flowkit.saved.reading import read_guess
 from flowkit.sequences import SequenceRun, Shard
-from flowkit.text import counted, some_of
 from flowkit_cli.options import refuse_given
-from flowkit_cli.request import Request, Solver
-from flowkit_cli.terminal import Progress, print_json, print_lines, say
+from flowkit_cli.request import ChosenMethod, Request
+from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
 
 SCHEMA = "flowkit.estimate/1"
 _PIXELS_AT_ONCE = 4 * 1920 * 1080
@@ -39,7 +47,7 @@ _Summary = tuple[dict[str, Any], list[str]]
 """For `--json`, and as text."""
 
 
-def run(solver: Solver, request: Request) -> None:
+def run(solver: ChosenMethod, request: Request) -> None:
     """Check the request, estimate, write the files, and print where they are."""
     if not MODES[solver.mode].dense:
         reason = f"is for flow and stereo, not for {solver.mode} mode"
@@ -55,7 +63,7 @@ def run(solver: Solver, request: Request) -> None:
         print_lines(*lines)
 
 
-def _run_pair(solver: Solver, request: Request, second: Path) -> _Summary:
+def _run_pair(solver: ChosenMethod, request: Request, second: Path) -> _Summary:
     sequence_only = (
         "pattern",
         "right_pattern",
@@ -68,7 +76,7 @@ def _run_pair(solver: Solver, request: Request, second: Path) -> _Summary:
     )
     refuse_given("is for a folder or a video", **{n: getattr(request, n) for n in sequence_only})
     paths = (request.first, second)
-    pair = Pair(read_image(paths[0]), read_image(second), paths, solver.mode, solver.settings)
+    pair = ImagePair(read_image(paths[0]), read_image(second), paths, solver.mode, solver.settings)
     with naming(*paths):
         checked_pair(pair.first, pair.second, same_size=MODES[solver.mode].same_size)
     given = _further_inputs(request, pair)
@@ -79,8 +87,9 @@ def _run_pair(solver: Solver, request: Request, second: Path) -> _Summary:
     defaults = [] if request.output else [path for path in outputs.values() if path not in named]
     check_replaceable(set(outputs.values()) - set(defaults), overwrite=request.overwrite)
 
-    with Progress("Estimating") as progress:
-        estimator = solver.make(request.threads or available_cores(), progress)
+    with ProgressBar() as progress:
+        threads = request.threads or available_cores()
+        estimator = solver.make(threads, lambda done: progress("Estimating", done, 1))
         start = time.perf_counter()
         pair = pair.solved(estimator, request.both, **given)
         seconds = time.perf_counter() - start
@@ -117,7 +126,7 @@ def _run_pair(solver: Solver, request: Request, second: Path) -> _Summary:
     return details, lines
 
 
-def _further_inputs(request: Request, pair: Pair) -> dict[str, np.ndarray]:
+def _further_inputs(request: Request, pair: ImagePair) -> dict[str, np.ndarray]:
     """The estimator's keyword arguments, checked here so that an error names their files."""
     given = {}
     if request.init:
@@ -136,7 +145,7 @@ def _read_mask(path: Path, *images: np.ndarray) -> np.ndarray:
         return checked_mask(mask, *images)
 
 
-def _digest(pair: Pair, given: dict[str, np.ndarray]) -> str:
+def _digest(pair: ImagePair, given: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(json.dumps([flowkit.__version__, dict(pair.settings)]).encode())
     for array in (pair.first, pair.second, *given.values()):
         digest.update(array.tobytes())
@@ -166,7 +175,7 @@ def _pair_outputs(mode: str, request: Request) -> dict[str, Path]:
     return {"result": result, **outputs}
 
 
-def _run_sequence(solver: Solver, request: Request) -> _Summary:
+def _run_sequence(solver: ChosenMethod, request: Request) -> _Summary:
     sequence = _sequence(solver, request)
     clip, folder = sequence.clip, sequence.folder
     shard = Shard() if request.shard is None else Shard.parse(request.shard)
@@ -180,7 +189,7 @@ def _run_sequence(solver: Solver, request: Request) -> _Summary:
         most = max(1, min(pairs, _PIXELS_AT_ONCE // (width * height)))
         at_once = threads // math.ceil(threads / most)
     start = time.perf_counter()
-    with Progress("Pairs") as progress:
+    with ProgressBar() as progress:
         computed, kept = sequence.run(
             lambda: solver.make(threads // at_once, None),
             resume=request.resume,
@@ -223,7 +232,7 @@ def _run_sequence(solver: Solver, request: Request) -> _Summary:
     return details, lines
 
 
-def _sequence(solver: Solver, request: Request) -> SequenceRun:
+def _sequence(solver: ChosenMethod, request: Request) -> SequenceRun:
     selection: dict[str, Any] = {
         "every": request.every or 1,
         "start": request.start,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import flowkit
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.filterflow import settings as filterflow
 from flowkit.nets import settings as nets
 from flowkit_cli.options import flag_of, option

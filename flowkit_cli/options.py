@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 
 def option(

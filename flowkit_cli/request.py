@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from flowkit.modes import MODES
-from flowkit.types import Estimator
+from flowkit.core.types import Estimator
+from flowkit.results.modes import MODES
 from flowkit_cli.options import one_of, option
 
 EXTRAS, SEQUENCES = "Further outputs", "Folders and videos"
@@ -130,7 +130,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Solver:
+class ChosenMethod:
     """A method with its settings chosen."""
 
     make: Callable[[int, Callable[[float], None] | None], Estimator]

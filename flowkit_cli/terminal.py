@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from datetime import timedelta
 from typing import Any, Self
 
-from flowkit.text import printable
+from flowkit.core.text import printable
 
 _SECONDS_BEFORE_BAR = 0.25
 _SECONDS_BETWEEN_LINES = 10
@@ -26,7 +26,7 @@ def say(message: str) -> None:
 
 def announcing_compilation() -> AbstractContextManager[None]:
     """Within the block, say once if the solver has to be compiled. This loads numba."""
-    from flowkit.filterflow.kernels.jit import when_compiling
+    from flowkit.imageops.jit import when_compiling
 
     notice = "Compiling the solver for this machine. Later runs use the cache."
     return when_compiling(lambda: say(notice))
@@ -40,16 +40,15 @@ def print_json(document: Mapping[str, Any]) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-class Progress:
+class ProgressBar:
     """A bar with the time left on a terminal; elsewhere, a plain line every ten seconds.
 
-    Inside `with Progress("Solving") as progress`, call `progress(done, total)`, or hand
-    `progress` to the library as its callback. With the default total, `done` is a fraction; with
-    None, the total is unknown. Nothing shows before the first call, or for very short work.
+    Inside its `with` block, it is the library's `Progress` callback. A total of 1 makes `done` a
+    fraction. Nothing shows before the first call, or for very short work.
     """
 
-    def __init__(self, label: str) -> None:
-        self._label = printable(label)
+    def __init__(self) -> None:
+        self._label = ""
         self._bar: Any = None
         self._start: tuple[float, float] | None = None
         self._last_line = time.monotonic()
@@ -62,16 +61,18 @@ class Progress:
             self._bar.stop()
         self._bar = self._start = None
 
-    def __call__(self, done: float, total: float | None = 1.0) -> None:
-        now = time.monotonic()
-        if self._start is None or done < self._start[1]:
-            self._start = now, done
+    def __call__(self, stage: str, done: float, total: float | None) -> None:
+        now, label = time.monotonic(), printable(stage)
+        if self._start is None or done < self._start[1] or label != self._label:
+            self._start, self._label = (now, done), label
         if not self._bar and (done == total or now - self._last_line < _SECONDS_BEFORE_BAR):
             return
         if sys.stderr.isatty():
             self._bar = self._bar or _started_bar()
             status = self._status(done, total, now - self._start[0], done - self._start[1])
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=status)
+            if done == total:  # Whatever is said next gets a clean line.
+                self.__exit__()
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             say(self._status(done, total, now - self._start[0], done - self._start[1]))

@@ -37,3 +37,11 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def workers():
+    from flowkit.imageops.jit import Workers
+
+    with Workers(3) as pool:
+        yield pool

@@ -57,7 +57,7 @@ def shifts(folder):
 def test_a_video_gives_one_file_a_pair(sequence, tmp_path):
     save_video(tmp_path / "a.mov", accelerating(3))
     seen = []
-    sequence("a.mov").run(PhaseCorrelation, progress=lambda *counts: seen.append(counts))
+    sequence("a.mov").run(PhaseCorrelation, progress=lambda stage, *counts: seen.append(counts))
     assert shifts(tmp_path / "out") == {"frame_000000": 1, "frame_000001": 2}
     assert seen == [(0, 2), (1, 2), (2, 2)]
 

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.footage.base import Footage, SourceFrame
 from flowkit.alignment.registration import Follower, first_usable, mean_of
-from flowkit.alignment.settings import SMOOTHING, Settings
-from flowkit.alignment.tracking import tracked
+from flowkit.alignment.settings import SMOOTHING, AlignSettings
 from flowkit.alignment.transforms import Transforms
 from flowkit.alignment.warps import FlowWarp, MatrixWarp, Warp
-from flowkit.errors import NoMatchError, naming
-from flowkit.filterflow.affine.registration import Reference
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.parallel import ahead
+from flowkit.classical.affine.registration import Reference
+from flowkit.core.errors import NoMatchError, naming
+from flowkit.core.parallel import ahead
+from flowkit.core.types import Progress
+from flowkit.imageops.jit import Workers
 
-Progress = Callable[[str, int, int | None], None]
-"""Is called with a stage's name, the frames done, and their number if it is known."""
 Locator = Callable[[SourceFrame], Warp | None]
 """Gives a frame's warp, or None if it cannot be aligned."""
 _FRAMES_IN_MEAN = 50
@@ -28,7 +27,7 @@ _FRAMES_IN_MEAN = 50
 @dataclass
 class Aligner:
     footage: Footage
-    settings: Settings
+    settings: AlignSettings
     workers: Workers
     progress: Progress
     ignore: np.ndarray | None = None
@@ -92,15 +91,15 @@ class Aligner:
             cause = self.failures[min(self.failures)]
             raise NoMatchError(f"{self.footage.source}: no frame aligns. At {cause}")
 
-    def steadied(self) -> Transforms:
-        from flowkit.alignment.steadying import steadied
+    def stabilised(self) -> Transforms:
+        from flowkit.alignment.stabilisation import stabilised
 
         motion: Any = self.settings.motion
         smoothing, size = self.settings.smoothing or SMOOTHING, self.footage.size
         path = tracked(self._counted("Tracking"), size, motion, self.ignore, self.workers.threads)
         steps, times = np.array(path.steps), np.array(path.times)
         shots = [
-            steadied(steps[start:stop], times[start:stop], size, smoothing)
+            stabilised(steps[start:stop], times[start:stop], size, smoothing)
             for start, stop in pairwise([0, *path.cuts, len(steps)])
         ]
         matrices, zooms = zip(*shots, strict=True)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from flowkit.errors import NoMatchError
-from flowkit.filterflow.affine.warping import warped
+from flowkit.core.errors import NoMatchError
+from flowkit.core.pairs import checked_pair, luma
 from flowkit.filterflow.estimator import FilterFlow
-from flowkit.filterflow.kernels.geometry import fitted_matrix, matrix_flow, resizing
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import blurred, planes_of
-from flowkit.filterflow.kernels.sampling import Sampler
-from flowkit.pairs import checked_pair, luma
+from flowkit.imageops.geometry import fitted_matrix, matrix_flow, resizing
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import blurred, planes_of
+from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.warping import warped
 
 _ALONE = Workers(1)
 _CELL = 4
@@ -36,7 +36,7 @@ _SHADING = 5.0
 """In cells: differences of brightness that vary more slowly than this are no motion."""
 
 
-class Evidence(NamedTuple):
+class NormalEquations(NamedTuple):
     """Each cell's linearised cost of a flow f, which is f·(curvature f) − 2 f·pull."""
 
     curvature: np.ndarray
@@ -49,8 +49,8 @@ class Evidence(NamedTuple):
     def cost(self, flow: np.ndarray) -> float:
         return float(np.vdot(flow, self.times(flow) - 2 * self.pull))
 
-    def within(self, cells: np.ndarray) -> "Evidence":
-        return Evidence(self.curvature * cells, self.pull * cells)
+    def within(self, cells: np.ndarray) -> "NormalEquations":
+        return NormalEquations(self.curvature * cells, self.pull * cells)
 
 
 class Deformation:
@@ -96,14 +96,14 @@ class _Comparison:
         self._unusable = unusable[0]
         self._unusable_at = Sampler(unusable[1:].astype(np.float32), _ALONE)
 
-    def evidence(self, flow: np.ndarray, nodes: np.ndarray) -> Evidence:
+    def evidence(self, flow: np.ndarray, nodes: np.ndarray) -> NormalEquations:
         curvature, gradient = self._terms(flow)
         curvature = blurred(curvature, 0.7, _ALONE)
         curvature[::2] = curvature[::2].clip(0)
         limit = np.sqrt(curvature[0] * curvature[2])
         curvature[1] = curvature[1].clip(-limit, limit)
-        evidence = Evidence(curvature, gradient)
-        return Evidence(curvature, evidence.times(nodes) - gradient)
+        evidence = NormalEquations(curvature, gradient)
+        return NormalEquations(curvature, evidence.times(nodes) - gradient)
 
     def _terms(self, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         usable = ~self._unusable & (np.abs(self._unusable_at.warp(flow)[0]) < 0.01)
@@ -126,7 +126,7 @@ class _Comparison:
         return means[:3], means[3:5]
 
 
-def _best_reach(evidence: Evidence, start: np.ndarray) -> float:
+def _best_reach(evidence: NormalEquations, start: np.ndarray) -> float:
     y, x = np.indices(start.shape[1:]) // _FOLD
     halves = [evidence.within((x + y) % 2 == side) for side in (0, 1)]
     fits, costs = [start, start], []
@@ -136,7 +136,7 @@ def _best_reach(evidence: Evidence, start: np.ndarray) -> float:
     return _REACHES[int(np.argmin(costs))]
 
 
-def _fitted(evidence: Evidence, reach: float, start: np.ndarray) -> np.ndarray:
+def _fitted(evidence: NormalEquations, reach: float, start: np.ndarray) -> np.ndarray:
     """By conjugate gradients on cosine coefficients, in which the penalty is diagonal."""
     down, across = (np.linspace(0, np.pi, n, endpoint=False, dtype="f4") for n in start.shape[1:])
     typical = evidence.curvature[::2].mean() + np.float32(1e-12)

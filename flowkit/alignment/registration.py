@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flowkit.alignment.warps import Warp
-from flowkit.errors import NoMatchError
-from flowkit.filterflow.affine.registration import Reference
-from flowkit.filterflow.affine.solver import MisfitError
-from flowkit.filterflow.kernels.geometry import projected
+from flowkit.classical.affine.registration import Reference
+from flowkit.classical.affine.solver import MisfitError
+from flowkit.core.errors import NoMatchError
+from flowkit.imageops.geometry import projected
 
 _CANDIDATES = 8
 """The first frames, among which a usable one is looked for."""

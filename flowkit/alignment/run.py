@@ -1,32 +1,30 @@
 """`align`: footage in, the same kind of footage out."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
-from flowkit.alignment.aligner import Aligner, Locator, Progress
+from flowkit.alignment.aligner import Aligner, Locator
 from flowkit.alignment.footage.base import Footage, SourceFrame
 from flowkit.alignment.footage.folder import FolderFootage
 from flowkit.alignment.footage.stack import StackFootage
-from flowkit.alignment.settings import TARGETS, Settings
+from flowkit.alignment.settings import TARGETS, AlignSettings
 from flowkit.alignment.transforms import Transforms
 from flowkit.alignment.warps import MatrixWarp, Warp
-from flowkit.checks import checked
-from flowkit.errors import InputError, naming, setting
-from flowkit.filterflow.kernels.jit import Workers
+from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.pairs import checked_mask, checked_pair
+from flowkit.core.parallel import ahead, checked_threads
+from flowkit.core.text import counted
+from flowkit.core.types import PathLike, Progress, silent
+from flowkit.imageops.jit import Workers
 from flowkit.io.files import check_outputs, check_suffix
 from flowkit.io.frames import kind_of_sequence
 from flowkit.io.images import read_image
 from flowkit.io.marks import ALIGNED
 from flowkit.io.outputs import check_replaceable
-from flowkit.pairs import checked_mask, checked_pair
-from flowkit.parallel import ahead, available_cores
-from flowkit.text import counted
-from flowkit.types import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +54,7 @@ def align(
     apply: PathLike | None = None,
     overwrite: bool = False,
     threads: int | None = None,
-    progress: Progress = lambda stage, done, total: None,
+    progress: Progress = silent,
 ) -> Aligned:
     """Align a TIFF stack, a folder or a video, and write the same kind to `output`, if given.
 
@@ -65,7 +63,7 @@ def align(
     """
     given = {"to": to and str(to), "motion": motion, "smoothing": smoothing, "channel": channel}
     given = {name: value for name, value in given.items() if value is not None}
-    settings = Settings(**given)  # type: ignore[arg-type]
+    settings = AlignSettings(**given)  # type: ignore[arg-type]
     if apply and (unused := [*given, *["ignore"][: ignore is not None]]):
         raise InputError(f"{setting(unused[0])} has no effect on matrices that are only applied")
     if settings.motion == "flow" and (transforms or not output):
@@ -73,7 +71,7 @@ def align(
             f"{setting('motion')} flow has no matrices for {setting('transforms')}; it needs "
             f"only an {setting('output')}"
         )
-    threads = checked("threads", threads, Annotated[int, 1, math.inf] | None) or available_cores()
+    threads = checked_threads(threads)
     footage = _open(Path(source), pattern, channel, threads)
     found = _saved(Path(apply), footage) if apply else None
     file = None if settings.to in TARGETS else _reference_file(Path(settings.to))
@@ -93,7 +91,7 @@ def align(
     with Workers(threads) as workers:
         aligner = Aligner(footage, settings, workers, progress, mask)
         if not found and settings.to == "smooth":
-            found = aligner.steadied()
+            found = aligner.stabilised()
         elif not found:
             index, reference = aligner.reference() if file is None else (None, file)
             if settings.motion != "flow":

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from flowkit.checks import Checked, check_choice
-from flowkit.errors import InputError, setting
-from flowkit.filterflow.settings import MOTIONS as MATRIX_MOTIONS
+from flowkit.classical.settings import MOTIONS as MATRIX_MOTIONS
+from flowkit.core.checks import Checked, check_choice
+from flowkit.core.errors import InputError, setting
 
 TARGETS = ("first", "mean", "smooth")
 MOTIONS = (*MATRIX_MOTIONS, "flow")
@@ -13,7 +13,7 @@ SMOOTHING = 2.5
 
 
 @dataclass(frozen=True)
-class Settings(Checked):
+class AlignSettings(Checked):
     to: str = "first"
     """One of `TARGETS`, or an image's path."""
     motion: str = "rigid"

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 import flowkit
-from flowkit.errors import InputError, naming
+from flowkit.core.errors import InputError, naming
+from flowkit.core.limits import check_size
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import decoding
-from flowkit.limits import check_size
 
 SCHEMA = "flowkit.transforms/1"
 

@@ -5,9 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from flowkit.filterflow.affine.warping import as_stored, warped
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.sampling import Sampler
+from flowkit.core.fields import leaving
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.warping import as_stored, warped
 
 _ALONE = Workers(1)
 """Frames are spread over the threads, so one frame's rows are not."""
@@ -50,13 +51,10 @@ class FlowWarp:
         self, plane: np.ndarray, steps: tuple[int, int] = (1, 1), fill: float | None = 0
     ) -> np.ndarray:
         flow = self.flow[:, :: steps[1], :: steps[0]] / np.array(steps, np.float32)[:, None, None]
-        height, width = flow.shape[1:]
         out = np.empty_like(plane, order="C")
         for channel in np.ndindex(plane.shape[2:]):
             samples = np.require(plane[(None, ..., *channel)], np.float32, ("C", "W"))
             out[(..., *channel)] = as_stored(Sampler(samples, _ALONE).warp(flow)[0], plane.dtype)
         if fill is not None:
-            beyond = np.abs(flow[0] + (np.arange(width) - (width - 1) / 2)) > width / 2
-            beyond |= np.abs(flow[1] + (np.arange(height)[:, None] - (height - 1) / 2)) > height / 2
-            out[beyond] = fill
+            out[leaving(flow)] = fill
         return out

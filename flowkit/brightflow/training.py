@@ -25,11 +25,11 @@ from flowkit.brightflow.engine.prediction import Predictor
 from flowkit.brightflow.engine.preparation import assembled, fill_cache
 from flowkit.brightflow.engine.run_folder import ResumePoint, RunFolder, migrated
 from flowkit.brightflow.engine.selection import Choice
-from flowkit.errors import InputError, RunError, naming, setting
+from flowkit.core.errors import InputError, RunError, naming, setting
+from flowkit.core.text import counted
 from flowkit.io.files import decoding, write_atomically
 from flowkit.nets.architectures import build
 from flowkit.nets.weights.checkpoints import Checkpoint, load_checkpoint
-from flowkit.text import counted
 
 CUDA_WORKERS = 6
 
@@ -47,7 +47,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingOutcome:
     plan: Plan
     weights: Path
     validation: dict[str, Any] | None
@@ -62,7 +62,7 @@ def train(
     resume: bool = False,
     machine: Machine | None = None,
     listener: Listener | None = None,
-) -> Outcome | None:
+) -> TrainingOutcome | None:
     """Train into the run folder `out`. Under `torchrun`, only the leader has an outcome.
 
     `solver` makes Filter Flow with a preset. With `resume`, a folder that holds no run yet starts
@@ -120,7 +120,7 @@ def train(
         loop.save()
         scores = _run(loop, machine.micro_batch, workers)
     best = selection.best if selection else None
-    return Outcome(plan, folder.weights, scores, best) if processes.leads else None
+    return TrainingOutcome(plan, folder.weights, scores, best) if processes.leads else None
 
 
 def _planned(

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
-from flowkit.checks import check_choice
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError, setting
+from flowkit.core.text import counted, some_of
+from flowkit.core.types import PathLike, Sample
 from flowkit.datasets import layouts
 from flowkit.datasets.layouts import SINTEL_PASSES, PairFiles, Split
-from flowkit.errors import InputError, setting
-from flowkit.text import counted, some_of
-from flowkit.types import PathLike, Sample
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from typing import Literal
 
 import numpy as np
 
-from flowkit.errors import InputError
-from flowkit.fields import known
+from flowkit.core.errors import InputError
+from flowkit.core.fields import known
+from flowkit.core.pairs import size_of
+from flowkit.core.types import Sample
 from flowkit.io.fields import read_field
 from flowkit.io.files import opened
 from flowkit.io.images import read_image
-from flowkit.pairs import size_of
-from flowkit.types import Sample
 
 Split = Literal["labelled", "training", "test"]
 """The pairs that are scored; the training part, with or without truth; the test part."""

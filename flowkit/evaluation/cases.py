@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from flowkit.core.errors import InputError
+from flowkit.core.fields import kind_of, known
+from flowkit.core.types import Estimator, Sample
 from flowkit.datasets.catalog import Dataset
 from flowkit.datasets.layouts import PairFiles
-from flowkit.errors import InputError
 from flowkit.evaluation import coverage
 from flowkit.evaluation.scoring import Case
 from flowkit.evaluation.stored import method_name
-from flowkit.fields import kind_of, known
 from flowkit.io.field_index import FieldIndex
 from flowkit.io.fields import read_field
 from flowkit.io.folders import named_fields
 from flowkit.io.images import read_image
 from flowkit.records import read_record
-from flowkit.results import checked_estimate, field_of
-from flowkit.saved import (
+from flowkit.results.outputs import checked_estimate, field_of
+from flowkit.saved.reading import (
     Reader,
     confidence_beside,
     frames_behind,
@@ -32,7 +33,6 @@ from flowkit.saved import (
     read_visible,
     with_frames,
 )
-from flowkit.types import Estimator, Sample
 
 _KINDS = {"flow": "flow", "stereo": "disparity"}
 Loader = Callable[[], Case | None]

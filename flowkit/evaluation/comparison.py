@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import flowkit
-from flowkit.checks import check_choice
-from flowkit.errors import InputError
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted
+from flowkit.core.types import PathLike
 from flowkit.evaluation.metrics import AVERAGES
 from flowkit.evaluation.scoring import REGIONS
 from flowkit.evaluation.stored import Entry, StoredReport, figure, method_name, scopes
 from flowkit.evaluation.tables import AVERAGE_NAMES, COLUMNS, Table
 from flowkit.io.files import identity
-from flowkit.text import counted
-from flowkit.types import PathLike
 
 SCHEMA = "flowkit.comparison/1"
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.errors import InputError
-from flowkit.fields import check_comparable, known, length
-from flowkit.pairs import size_of
+from flowkit.core.errors import InputError
+from flowkit.core.fields import check_comparable, known, length
+from flowkit.core.pairs import size_of
 
 SHARES = np.arange(1, 21) / 20
 """The shares of the pixels, most confident first, at which the sparsification curve is taken."""

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from flowkit.errors import InputError, setting
-from flowkit.fields import known
+from flowkit.core.errors import InputError, setting
+from flowkit.core.fields import known
+from flowkit.core.text import counted, some_of
 from flowkit.io.field_index import DEFAULT_ENDINGS, FieldIndex
 from flowkit.io.fields import FIELD_SUFFIXES, read_field
 from flowkit.io.files import identity
 from flowkit.io.folders import is_picture, name_under, named_fields
 from flowkit.records import RECORD, SUBFOLDERS, unmatched
-from flowkit.text import counted, some_of
 
 _OTHER_VIEWS = ("backward", "right")
 """The folders of a run that hold results, not maps."""

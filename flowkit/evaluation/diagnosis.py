@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flowkit.fields import known
+from flowkit.core.fields import known
 
 _SAMPLES = 4000
 _SEARCHED = 500_000

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
+from flowkit.core.text import printable
 from flowkit.evaluation.gates import describe
 from flowkit.evaluation.stored import Entry
 from flowkit.evaluation.tables import headline
 from flowkit.io.files import write_atomically
-from flowkit.text import printable
 
 CSV_SCHEMA = "flowkit.pairs/1"
 COMPARISON_CSV_SCHEMA = "flowkit.winners/1"

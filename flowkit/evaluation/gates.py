@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from flowkit.checks import checked
-from flowkit.errors import InputError, setting
+from flowkit.core.checks import checked
+from flowkit.core.errors import InputError, setting
 from flowkit.evaluation.stored import Entry, StoredReport, figure, scopes
 
 DEFAULT_TOLERANCE = 1.0

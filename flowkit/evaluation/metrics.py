@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.checks import check_choice
-from flowkit.errors import InputError
-from flowkit.fields import check_comparable, known, row_blocks
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError
+from flowkit.core.fields import check_comparable, known, row_blocks
 
 AVERAGES = ("per-image", "pooled")
 SPEED_BANDS = {"speed_0_10": (0, 10), "speed_10_40": (10, 40), "speed_40_up": (40, np.inf)}

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.fields import Warper, as_flow, row_blocks, warp
+from flowkit.core.normalisation.extremes import Levels, value_ranges
+from flowkit.core.normalisation.planes import normalised
+from flowkit.core.pairs import checked_pair
 from flowkit.evaluation.metrics import Tally
-from flowkit.fields import Warper, as_flow, row_blocks, warp
-from flowkit.normalisation.extremes import Levels, value_ranges
-from flowkit.normalisation.planes import normalised
-from flowkit.pairs import checked_pair
 
 
 class Brightness:

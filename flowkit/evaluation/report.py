@@ -1,24 +1,25 @@
 """Scoring every pair and gathering the result as one JSON document."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import flowkit
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.fields import kind_of
+from flowkit.core.parallel import ahead
+from flowkit.core.text import counted, some_of
+from flowkit.core.types import Progress, silent
 from flowkit.evaluation.cases import Cases, Loader
 from flowkit.evaluation.confidence import summarise_confidence
 from flowkit.evaluation.gates import Gate, gate_settings
 from flowkit.evaluation.metrics import AVERAGES, Tally, average
 from flowkit.evaluation.scoring import REGIONS, Case, Score, score
 from flowkit.evaluation.stored import SCHEMA, method_name
-from flowkit.fields import kind_of
-from flowkit.parallel import ahead
-from flowkit.saved import workers_for
-from flowkit.text import counted, some_of
+from flowkit.saved.reading import workers_for
 
 _PAIR_CONFIDENCE = ("epe_ratio_80", "ideal_ratio_80", "calibration_gap")
 
@@ -36,7 +37,7 @@ def evaluate(
     headline: str = "per-image",
     keep_worst: int = 0,
     threads: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Evaluation:
     """Score the cases, holding in memory only one for each thread and the `keep_worst` worst."""
     gate = gate or Gate()
@@ -48,11 +49,11 @@ def evaluate(
     pairs: list[dict[str, Any]] = []
     worst: list[tuple[float, Case]] = []
     kind = None
-    progress(0, len(cases.names))
+    progress("Scoring", 0, len(cases.names))
     workers = 0 if cases.timed else workers_for(threads)
     with closing(ahead(_scored, cases.loaders(), workers)) as results:
         for done, outcome in enumerate(results, 1):
-            progress(done, len(cases.names))
+            progress("Scoring", done, len(cases.names))
             if outcome is None:
                 continue
             case, result = outcome

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import flowkit
-from flowkit.errors import FlowkitError, InputError, setting
+from flowkit.core.errors import FlowkitError, InputError, setting
 from flowkit.evaluation import exports
 from flowkit.evaluation.pages.comparison import write_comparison_page
 from flowkit.evaluation.pages.report import write_page, write_unscored_page

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.fields import check_comparable, known, row_blocks
+from flowkit.core.pairs import size_of
 from flowkit.evaluation.confidence import ConfidenceTally, measure_confidence
 from flowkit.evaluation.diagnosis import diagnose
 from flowkit.evaluation.metrics import Tally, measure, measure_regions
 from flowkit.evaluation.photometric import Brightness
 from flowkit.evaluation.sparse import filled
-from flowkit.fields import check_comparable, known, row_blocks
-from flowkit.pairs import size_of
 
 REGIONS = {
     "visible": "Visible (noc)",

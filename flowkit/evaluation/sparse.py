@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flowkit.errors import InputError
-from flowkit.fields import known
+from flowkit.core.errors import InputError
+from flowkit.core.fields import known
 
 
 def filled(field: np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted, some_of
 from flowkit.io.documents import read_document
-from flowkit.text import counted, some_of
 
 SCHEMA = "flowkit.evaluation/1"
 

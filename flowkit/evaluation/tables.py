@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from flowkit.core.text import counted
 from flowkit.evaluation.gates import describe
 from flowkit.evaluation.metrics import AVERAGES
 from flowkit.evaluation.scoring import REGIONS
 from flowkit.evaluation.stored import Entry, scopes
-from flowkit.text import counted
 
 COLUMNS = {
     "epe": ("EPE", ".4f"),

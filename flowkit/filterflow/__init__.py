@@ -1,1 +1,1 @@
-"""Filter Flow: training-free optical flow, stereo and affine alignment."""
+"""Filter Flow: the paper's model, its solver, its applications and the estimator."""

@@ -1,42 +1,26 @@
 """`FilterFlow`: arrays in, an `Estimate` out, for every mode and preset."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
-from flowkit.checks import checked
-from flowkit.errors import InputError, setting
-from flowkit.filterflow.filters import bilinear_filters
-from flowkit.filterflow.guesses import checked_guess
-from flowkit.filterflow.job import Job, Solution, new_job
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import interleaved, planes_of
-from flowkit.filterflow.matching.descriptors import Describer
+from flowkit.classical.flow.presets import FLOW_PRESETS
+from flowkit.classical.guesses import checked_guess
+from flowkit.classical.job import Job, Solution, new_job
+from flowkit.classical.matching.descriptors import Describer
+from flowkit.classical.settings import Motion
+from flowkit.core.checks import checked
+from flowkit.core.errors import InputError, setting
+from flowkit.core.pairs import checked_pair
+from flowkit.core.parallel import checked_threads
+from flowkit.filterflow.estimate import FilterEstimate
 from flowkit.filterflow.model.settings import PaperSettings
-from flowkit.filterflow.settings import FLOW_EFFORTS, Motion, Preset, Settings
-from flowkit.modes import MODES
-from flowkit.pairs import checked_pair
-from flowkit.parallel import available_cores
-from flowkit.types import Estimate
-
-
-@dataclass(frozen=True, eq=False)
-class FilterEstimate(Estimate):
-    second_shape: tuple[int, ...] = field(kw_only=True, repr=False)
-    dense_filters: Callable[[], Any] | None = field(default=None, repr=False)
-
-    def filters(self) -> Any:
-        """The SciPy sparse matrix M, such that `M @ second.ravel()` is close to `first.ravel()`.
-
-        Row i is pixel i's filter: it is non-negative and sums to one.
-        """
-        if self.dense_filters:
-            return self.dense_filters()
-        return bilinear_filters(self.flow, self.second_shape)
+from flowkit.filterflow.settings import Preset, Settings
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import interleaved, planes_of
+from flowkit.results.modes import MODES
 
 
 class FilterFlow:
@@ -67,9 +51,7 @@ class FilterFlow:
         self.settings = Settings(
             mode, preset, min_disparity, max_disparity, paper, motion, smoothness, lighting
         )
-        self.threads = (
-            checked("threads", threads, Annotated[int, 1, math.inf] | None) or available_cores()
-        )
+        self.threads = checked_threads(threads)
         if checked("confidence", confidence, bool | None) and not MODES[mode].dense:
             raise InputError(f"{mode} mode gives no {setting('confidence')}")
         self._confidence = preset == "default" if confidence is None else confidence
@@ -115,16 +97,16 @@ class FilterFlow:
 
         Returns False if both are blank, so that they cannot show a motion.
         """
-        from flowkit.filterflow.flow.cuts import related
+        from flowkit.classical.flow.cuts import related
 
         checked_pair(first, second)
         with Workers(self.threads) as workers:
             job = self._job(first, second, None, ignore, workers)
-            return related(job, FLOW_EFFORTS["fast"]) is not None
+            return related(job, FLOW_PRESETS["fast"]) is not None
 
     def refine(self, first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> FilterEstimate:
         """Run only the sub-pixel stage, on dense flow from another method."""
-        from flowkit.filterflow.variational.standalone import refine_flow
+        from flowkit.classical.variational.standalone import refine_flow
 
         first, second = checked_pair(first, second)
         start = checked_guess(flow, first)
@@ -144,24 +126,31 @@ class FilterFlow:
         ignore: np.ndarray | None,
         workers: Workers,
     ) -> Job:
-        job = new_job(first, second, self.settings, workers, init, ignore)
+        settings, same_size = self.settings, MODES[self.settings.mode].same_size
+        if settings.paper:
+            height, width = checked_pair(first, second, same_size=same_size)[0].shape[:2]
+            settings.paper.check_memory(height, width, settings.mode)
+        job = new_job(first, second, settings.classical, workers, init, ignore, same_size=same_size)
         return job._replace(
-            progress=self._on_progress,
+            on_progress=self._on_progress,
             describer=self._describer,
             confidence=self._confidence,
             occlusion=self._occlusion,
         )
 
     def _solve(self, job: Job) -> Solution:
-        return import_module(MODES[self.settings.mode].solver).solve(job)
+        mode = MODES[self.settings.mode]
+        if mode.classical and not self.settings.paper:
+            return import_module(mode.classical).solve(job)
+        return import_module(mode.application).solve(job, self.settings)
 
     def _finished(self, job: Job, found: Solution) -> FilterEstimate:
         if self.settings.lighting:
-            from flowkit.filterflow.model.lighting import with_gain
+            from flowkit.filterflow.applications.lighting import with_gain
 
             found = with_gain(job, found)
         flow = interleaved(np.ascontiguousarray(found.flow), job.workers)
-        job.progress(1.0)
+        job.on_progress(1.0)
         return FilterEstimate(
             flow,
             found.disparity,

@@ -3,15 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from flowkit import modes
-from flowkit.checks import Checked, check_choice
-from flowkit.errors import InputError, setting
+from flowkit.classical.settings import Motion, SolverSettings
+from flowkit.core.checks import Checked, check_choice
+from flowkit.core.errors import InputError, setting
 from flowkit.filterflow.model.settings import PaperSettings
+from flowkit.results.modes import MODES
 
 Preset = Literal["fast", "default", "paper"]
 PRESETS: tuple[Preset, ...] = get_args(Preset)
-Motion = Literal["translation", "rigid", "similarity", "affine", "homography"]
-MOTIONS: tuple[Motion, ...] = get_args(Motion)
 
 _MODES_OF = {
     "min_disparity": ("stereo",),
@@ -21,42 +20,6 @@ _MODES_OF = {
     "lighting": ("flow", "stereo", "defocus"),
 }
 """The settings that only some modes have."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Effort:
-    """How much work each stage of flow mode does."""
-
-    skipped_levels: int = 0
-    """Solve at a size halved this many times, and interpolate."""
-    sweeps: int = 3
-    """Of PatchMatch, at the finest level; coarser levels get more."""
-    superpixel_size: int = 6
-    superpixel_rounds: int = 3
-    support: int = 56
-    """The superpixels whose matches each affine model is fitted to."""
-    fit_rounds: int = 3
-    coarse_warps: int = 2
-    fine_warps: int = 3
-    median_radius: int = 2
-    rematches: int = 1
-    """Searches on the warped image, after the first."""
-
-
-FLOW_EFFORTS = {
-    "default": Effort(),
-    "fast": Effort(
-        skipped_levels=1,
-        sweeps=2,
-        superpixel_rounds=1,
-        support=24,
-        fit_rounds=2,
-        coarse_warps=1,
-        fine_warps=2,
-        median_radius=0,
-        rematches=0,
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -77,7 +40,7 @@ class Settings(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("mode", self.mode, modes.MODES)
+        check_choice("mode", self.mode, MODES)
         for name, allowed in _MODES_OF.items():
             value = getattr(self, name)
             if value is not None and value is not False and self.mode not in allowed:
@@ -95,6 +58,17 @@ class Settings(Checked):
             raise InputError(f"the paper's options are for the paper preset, not for {self.preset}")
         if self.paper is None and self.preset == "paper":
             object.__setattr__(self, "paper", PaperSettings())
+
+    @property
+    def classical(self) -> SolverSettings:
+        """For the conventional solver, whose result is also the start of `paper`."""
+        return SolverSettings(
+            preset="fast" if self.preset == "fast" else "default",
+            min_disparity=self.min_disparity,
+            max_disparity=self.max_disparity,
+            motion=self.motion or "affine",
+            smoothness=self.smoothness or 1.0,
+        )
 
     def describe(self) -> dict[str, Any]:
         """As plain JSON values."""

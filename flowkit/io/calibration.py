@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from flowkit.checks import check_choice
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError, setting
+from flowkit.core.types import PathLike
 from flowkit.depth import Calibration
-from flowkit.errors import InputError, setting
 from flowkit.io.files import opened
-from flowkit.types import PathLike
 
 CAMERAS = {"grey": (0, 1), "colour": (2, 3)}
 """KITTI's two stereo pairs."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 BT709, _YCGCO = 1, 8
 """Matrices as ITU-T H.273 numbers them."""

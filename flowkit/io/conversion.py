@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.parallel import ahead
+from flowkit.core.text import counted, some_of
+from flowkit.core.types import Progress, silent
 from flowkit.io.fields import field_parts, read_field
 from flowkit.io.files import atomic_path
 from flowkit.io.folders import named_fields
 from flowkit.io.formats import kitti
 from flowkit.io.marks import DRAWN, is_marked
 from flowkit.io.outputs import check_replaceable
-from flowkit.parallel import ahead
-from flowkit.text import counted, some_of
 
 SUBMISSION_SIZES = {"kitti2015": 200, "kitti2012": 195}
 _KITTI_NAME = re.compile(r"(\d{6})(?:_(\d\d))?(?:_flow|_disparity)?")
@@ -85,7 +86,7 @@ def write_all(
     *,
     archive: Path | None = None,
     workers: int = 0,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> dict[Path, dict[str, Any]]:
     """Write every job's output, or none if one is refused. With `archive`, into that zip."""
     figures: dict[Path, dict[str, Any]] = {}
@@ -103,7 +104,7 @@ def write_all(
             else:
                 with stack.enter_context(atomic_path(plan[source])).open("wb") as stream:
                     stream.writelines(content)
-            progress(len(figures), len(plan))
+            progress("Converting", len(figures), len(plan))
     return figures
 
 

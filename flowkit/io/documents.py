@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.types import PathLike
 from flowkit.io.files import decoding, opened, write_atomically
-from flowkit.types import PathLike
 
 _LARGEST = 256 * 2**20
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted, some_of
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.folders import is_picture, list_files, name_under
-from flowkit.text import counted, some_of
 
 DEFAULT_ENDINGS = ("", "_flow", "_disparity")
 """What a command adds to the first image's stem when it names its own result."""

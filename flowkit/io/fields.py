@@ -6,12 +6,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from flowkit.errors import InputError, naming
+from flowkit.core.errors import InputError, naming
+from flowkit.core.limits import check_size
+from flowkit.core.types import PathLike
 from flowkit.io.files import opened, write_atomically
 from flowkit.io.formats import flo, kitti, npy, pfm
 from flowkit.io.formats.samples import LARGEST, extremes
-from flowkit.limits import check_size
-from flowkit.types import PathLike
 
 
 class Format(NamedTuple):

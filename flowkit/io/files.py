@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from flowkit.errors import InputError, RunError, naming
-from flowkit.types import PathLike
+from flowkit.core.errors import InputError, RunError, naming
+from flowkit.core.types import PathLike
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.text import natural_key
 from flowkit.io import png
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.files import opened
-from flowkit.text import natural_key
 
 
 def list_files(

@@ -13,17 +13,17 @@ from typing import Literal
 
 import numpy as np
 
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.text import counted, some_of
+from flowkit.core.types import PathLike
 from flowkit.io.files import opened
 from flowkit.io.folders import list_files
 from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, is_image_name, read_image
 from flowkit.io.pixels import scaled_size, shrunk
-from flowkit.io.selection import Selection
+from flowkit.io.selection import FrameSelection
 from flowkit.io.series import one_series
 from flowkit.io.tiff import Stack, is_tiff
 from flowkit.io.video import Video, is_video, is_video_name
-from flowkit.text import counted, some_of
-from flowkit.types import PathLike
 
 _DIGESTED_BYTES = 2**20
 
@@ -47,7 +47,7 @@ class Frames:
     """The images of a folder in the order of their names, or the frames of a video or stack.
 
     `pattern` is a glob that picks among a folder's names. `every`, `start` and `end` choose
-    frames, which keep their names; see `Selection`. `scale` shrinks them.
+    frames, which keep their names; see `FrameSelection`. `scale` shrinks them.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Frames:
         self.kind = kind_of_sequence(self.source)
         self.is_video = self.kind != "folder"
         """Whether the frames lie in one file."""
-        self.selection = Selection.parse(every, start, end, timed=self.kind == "video")
+        self.selection = FrameSelection.parse(every, start, end, timed=self.kind == "video")
         if not 0 < scale <= 1:
             raise InputError(f"{setting('scale')} must be above 0 and at most 1, not {scale:g}")
         self.pattern, self.scale = pattern, scale
@@ -209,7 +209,7 @@ class Frames:
 
     def _check_enough(self, count: int) -> None:
         if count < 2:
-            chosen = "" if self.selection == Selection() else " in the part chosen"
+            chosen = "" if self.selection == FrameSelection() else " in the part chosen"
             raise InputError(
                 f"{self.source}: it has {counted(count, 'frame')}{chosen}, and a pair needs 2"
             )

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 import imagecodecs
 import numpy as np
 
-from flowkit.errors import InputError, naming
+from flowkit.core.errors import InputError, naming
+from flowkit.core.limits import MAX_PIXELS, check_size
+from flowkit.core.types import PathLike
 from flowkit.io import png, tiff
 from flowkit.io.files import decoding, opened, write_atomically
 from flowkit.io.marks import DRAWN
 from flowkit.io.pixels import ORIENTATION_TAG, upright, without_alpha
-from flowkit.limits import MAX_PIXELS, check_size
-from flowkit.types import PathLike
 
 PREVIEW_ENDING = "_preview.png"
 """How every picture that a command names for itself ends. Such a file is never a frame."""

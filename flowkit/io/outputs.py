@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from flowkit.errors import InputError, setting
+from flowkit.core.errors import InputError, setting
 from flowkit.io.fields import FIELD_FORMATS, read_field
 from flowkit.io.images import PICTURE_SUFFIXES
 from flowkit.io.marks import DRAWN, is_marked

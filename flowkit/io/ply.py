@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.pairs import full_scale, size_of
+from flowkit.core.types import PathLike
 from flowkit.io.files import write_atomically
-from flowkit.pairs import full_scale, size_of
-from flowkit.types import PathLike
 
 _POSITION = [(axis, "<f4") for axis in "xyz"]
 _COLOUR = [(channel, "u1") for channel in ("red", "green", "blue")]

@@ -7,9 +7,9 @@ from typing import BinaryIO
 import imagecodecs
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.limits import check_size
 from flowkit.io.files import decoding
-from flowkit.limits import check_size
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">8s8xIIB")

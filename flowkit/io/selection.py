@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple, Self
 
-from flowkit.errors import InputError, setting
+from flowkit.core.errors import InputError, setting
 
 _SLACK = 1e-3
 """Seconds. Some containers round their times to milliseconds."""
@@ -25,7 +25,7 @@ class Bound(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class FrameSelection:
     """Every `every`-th frame from `start` to `end`, both included."""
 
     every: int = 1

@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple, NoReturn
 
-from flowkit.errors import InputError, setting
+from flowkit.core.errors import InputError, setting
+from flowkit.core.text import natural_key, some_of
 from flowkit.io.numbering import Column, Unclear, columns, template
-from flowkit.text import natural_key, some_of
 
 _MOSTLY = 2 / 3
 """A part of the names that takes fewer values than this share of them labels several series."""

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from flowkit.errors import InputError, naming
+from flowkit.core.errors import InputError, naming
+from flowkit.core.limits import check_size
+from flowkit.core.pairs import full_scale
 from flowkit.io.files import decoding, opened
 from flowkit.io.pixels import ORIENTATION_TAG, upright, without_alpha
-from flowkit.limits import check_size
-from flowkit.pairs import full_scale
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PHOTOMETRIC_TAG = 262

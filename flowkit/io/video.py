@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.errors import InputError, naming
+from flowkit.core.errors import InputError, naming
+from flowkit.core.limits import check_size
 from flowkit.io.colours import BT709, LIMITED, as_rgb, reformatted
 from flowkit.io.files import atomic_path, check_suffix, decoding, opened
 from flowkit.io.marks import DRAWN
 from flowkit.io.pixels import scaled_size, upright
-from flowkit.io.selection import Bound, Selection
-from flowkit.limits import check_size
+from flowkit.io.selection import Bound, FrameSelection
 
 _SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
@@ -97,9 +97,9 @@ class Video:
             return size[::-1] if first.orientation > 4 else size
         raise InputError(f"{self.path}: it has no frames")
 
-    def frames(self, selection: Selection | None = None) -> Iterator[Decoded]:
+    def frames(self, selection: FrameSelection | None = None) -> Iterator[Decoded]:
         """Each stored frame that is chosen, once and in order, without interlacing."""
-        selection = selection or Selection()
+        selection = selection or FrameSelection()
         with video_stream(self.path) as stream:
             skipped, packets = _from_keyframe(stream, _checked_packets(stream), selection.start)
             clock = _Clock(stream, self.rate, from_start=not skipped)

@@ -6,8 +6,8 @@ from typing import get_args
 
 import torch
 
-from flowkit.checks import check_choice
-from flowkit.errors import InputError
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError
 from flowkit.nets.settings import Precision
 
 

@@ -5,14 +5,14 @@ from typing import get_args
 import numpy as np
 import torch
 
-from flowkit.checks import check_choice
-from flowkit.errors import InputError, RunError
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError, RunError
+from flowkit.core.normalisation.planes import Planes, normalised
+from flowkit.core.pairs import checked_pair, size_of
+from flowkit.core.types import Estimate
 from flowkit.nets.devices import computing_in, pick_device, pick_precision
 from flowkit.nets.model import FlowModel
 from flowkit.nets.settings import Inference, Padding, Precision
-from flowkit.normalisation.planes import Planes, normalised
-from flowkit.pairs import checked_pair, size_of
-from flowkit.types import Estimate
 
 VOLUME_BYTES = 2 << 30
 """The largest correlation volume to store. Larger ones are computed on demand."""

@@ -7,12 +7,12 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
+from flowkit.core.errors import InputError, RunError
+from flowkit.core.limits import MIN_SIDE
+from flowkit.core.types import PathLike
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.errors import InputError, RunError
 from flowkit.io.files import write_atomically
-from flowkit.limits import MIN_SIDE
 from flowkit.nets.model import FlowModule
-from flowkit.types import PathLike
 
 TOLERANCE = 1e-3
 """In pixels, between onnxruntime's flow and torch's."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.types import Estimate
 from flowkit.nets.settings import Architecture, Inference, Padding
-from flowkit.types import Estimate
 
 _MULTIPLE = 8
 _LEAST_SIDE = 16

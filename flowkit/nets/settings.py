@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from flowkit.checks import Checked, check_choice
-from flowkit.errors import InputError
+from flowkit.core.checks import Checked, check_choice
+from flowkit.core.errors import InputError
 
 Norm = Literal["instance", "batch", "none"]
 Precision = Literal["auto", "float32", "float16", "bfloat16"]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from flowkit.fields import known
+from flowkit.core.fields import known
 
 _ACROSS = 36
 _MOST_DRAWN = 2**23

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from flowkit.fields import check_comparable, known, length, magnitude, row_blocks
-from flowkit.pairs import full_scale
+from flowkit.core.fields import check_comparable, known, length, magnitude, row_blocks
+from flowkit.core.pairs import full_scale
 
 Ramp = tuple[tuple[int, int, int], ...]
 

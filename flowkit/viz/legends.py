@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from flowkit.fields import magnitude
+from flowkit.core.fields import magnitude
 from flowkit.viz.colours import ERROR_COLOURS, Ramp, Scale, flow_colours, ramp_colours
 
 PAPER = (244, 244, 246)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowkit.checks import check_choice
-from flowkit.errors import InputError
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError
 from flowkit.viz import legends
 from flowkit.viz.colours import Ramp, Scale, ramp_colours
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowkit.checks import check_choice
-from flowkit.errors import InputError, setting
-from flowkit.fields import as_flow, check_comparable, kind_of, known, length, warp
-from flowkit.pairs import LUMA, size_of
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError, setting
+from flowkit.core.fields import as_flow, check_comparable, kind_of, known, length, warp
+from flowkit.core.pairs import LUMA, size_of
 from flowkit.viz import STYLES, legends
 from flowkit.viz.arrows import draw_arrows
 from flowkit.viz.colours import (

@@ -1,7 +1,6 @@
 """`flowkit align`: registered stacks and steady video."""
 
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +8,10 @@ import typer
 
 import flowkit
 from flowkit.alignment.settings import MOTIONS, SMOOTHING
-from flowkit.errors import InputError
-from flowkit.text import counted, some_of
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted, some_of
 from flowkit_cli.options import Json, Pattern, Threads, one_of, option
-from flowkit_cli.terminal import Progress, announcing_compilation, print_json, print_lines, say
+from flowkit_cli.terminal import ProgressBar, announcing_compilation, print_json, print_lines, say
 
 SCHEMA = "flowkit.alignment/1"
 Motion: Any = one_of(MOTIONS)
@@ -69,16 +68,8 @@ def command(
         raise InputError(f"name the output: flowkit align {source} -o aligned{source.suffix}")
     from flowkit.alignment.run import align
 
-    bars: dict[str, Progress] = {}
     start = time.perf_counter()
-    with announcing_compilation(), ExitStack() as shown:
-
-        def progress(stage: str, done: int, total: int | None) -> None:
-            if stage not in bars:
-                shown.close()
-                bars[stage] = shown.enter_context(Progress(stage))
-            bars[stage](done, total)
-
+    with announcing_compilation(), ProgressBar() as progress:
         aligned = align(
             source,
             output,

@@ -2,7 +2,7 @@
 
 import time
 
-from flowkit_cli.terminal import Progress, print_lines
+from flowkit_cli.terminal import ProgressBar, print_lines
 
 
 def command() -> None:
@@ -13,6 +13,6 @@ def command() -> None:
     from flowkit.precompile import precompile
 
     start = time.perf_counter()
-    with Progress("Compiling") as progress:
+    with ProgressBar() as progress:
         precompile(progress)
     print_lines(f"Every solver is compiled, after {time.perf_counter() - start:.0f} s")

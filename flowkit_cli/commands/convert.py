@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted
 from flowkit.depth import Calibration
-from flowkit.errors import InputError
 from flowkit.io import conversion
 from flowkit.io.calibration import CAMERAS, read_calibration
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.files import check_outputs, check_suffix
-from flowkit.reconstruction import DEPTH_SUFFIXES, LEAST_CONFIDENCE, Reconstruction
-from flowkit.saved import workers_for
-from flowkit.text import counted
+from flowkit.saved.reading import workers_for
+from flowkit.saved.reconstruction import DEPTH_SUFFIXES, LEAST_CONFIDENCE, Reconstruction
 from flowkit_cli.options import Json, Threads, one_of, option, refuse_given
-from flowkit_cli.terminal import Progress, print_json, print_lines, say
+from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
 
 SCHEMA = "flowkit.conversion/1"
 _SUFFIXES = (*FIELD_SUFFIXES, ".ply")
@@ -131,7 +131,7 @@ def command(
     if not overwrite:
         conversion.check_unclaimed(targets, named_by_user=one_file or bool(archive))
     workers = 0 if one_file else workers_for(threads)
-    with Progress("Converting") as progress:
+    with ProgressBar() as progress:
         done = conversion.write_all(plan, jobs, archive=archive, workers=workers, progress=progress)
 
     files = [{"input": str(path), "output": str(plan[path]), **done[path]} for path in done]

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from flowkit.core.errors import InputError
+from flowkit.core.text import some_of
 from flowkit.datasets.catalog import DATASETS, open_dataset
 from flowkit.datasets.layouts import SINTEL_PASSES
-from flowkit.errors import InputError
 from flowkit.evaluation import cases, comparison, tables
 from flowkit.evaluation.gates import DEFAULT_TOLERANCE, Baseline, Gate
 from flowkit.evaluation.metrics import AVERAGES
 from flowkit.evaluation.report import evaluate
 from flowkit.evaluation.report_files import FORMATS, ReportFiles
 from flowkit.evaluation.stored import Entry
-from flowkit.text import some_of
 from flowkit_cli import methods
 from flowkit_cli.options import (
     FrameSource,
@@ -29,7 +29,7 @@ from flowkit_cli.options import (
     option,
     refuse_given,
 )
-from flowkit_cli.terminal import GateFailed, Progress, print_json, print_lines, say
+from flowkit_cli.terminal import GateFailed, ProgressBar, print_json, print_lines, say
 
 _LISTED_PAIRS = 10
 _LISTED_HINTS = 5
@@ -203,7 +203,7 @@ def command(
                 )
                 found = cases.estimated_cases(data, estimator, estimator.describe())
         files.check(found.inputs, overwrite=overwrite)
-        with Progress("Scoring") as progress:
+        with ProgressBar() as progress:
             evaluation = evaluate(
                 replace(found, method=name) if name else found,
                 gate,

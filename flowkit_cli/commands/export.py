@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted
 from flowkit.io.files import check_outputs, check_suffix
-from flowkit.text import counted
 from flowkit_cli import methods
 from flowkit_cli.options import Json, Threads, option
 from flowkit_cli.terminal import print_json, print_lines, say

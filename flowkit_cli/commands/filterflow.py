@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from flowkit.classical.settings import Motion
+from flowkit.core.types import Estimator
 from flowkit.filterflow.model.settings import PRINTED, Data, PaperSettings, Step
-from flowkit.filterflow.settings import Motion, Preset, Settings
-from flowkit.modes import MODES
-from flowkit.types import Estimator
+from flowkit.filterflow.settings import Preset, Settings
+from flowkit.results.modes import MODES
 from flowkit_cli import request as shared
 from flowkit_cli.estimation import run
 from flowkit_cli.methods import make_estimator
@@ -175,7 +176,7 @@ def command(
             )
 
         # The paper's solver is lock-free, and its dense filters can fill the memory alone.
-        solver = shared.Solver(
+        solver = shared.ChosenMethod(
             make,
             settings.describe(),
             mode,

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
+from flowkit.core.text import counted
+from flowkit.core.types import Estimator
 from flowkit.nets.settings import Precision
-from flowkit.text import counted
-from flowkit.types import Estimator
 from flowkit_cli import methods
 from flowkit_cli import request as shared
 from flowkit_cli.estimation import run
@@ -85,7 +85,7 @@ def command(
         return network
 
     settings = {name: value for name, value in about.items() if name not in _PLACES}
-    solver = shared.Solver(
+    solver = shared.ChosenMethod(
         make, settings, weights=[network.checkpoint.path], repeatable=about["device"] == "cpu"
     )
     with announcing_compilation():

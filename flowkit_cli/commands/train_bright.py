@@ -11,11 +11,11 @@ from flowkit.brightflow.config.plan import BUNDLED, TrainingRequest, no_dataset
 from flowkit.brightflow.config.recipes import RECIPES, assignment_layer, read_layer, setting_layer
 from flowkit.brightflow.config.settings import TEACHERS, TRAINING_DATASETS
 from flowkit.brightflow.engine.listener import Listener
+from flowkit.core.text import counted
 from flowkit.datasets.layouts import SINTEL_PASSES
 from flowkit.nets.settings import ARCHITECTURES
-from flowkit.text import counted
 from flowkit_cli.options import Json, Pattern, Threads, one_of, option
-from flowkit_cli.terminal import Progress, print_json, print_lines, say
+from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
 
 SCHEMA = "flowkit.training/1"
 
@@ -113,28 +113,29 @@ def command(
     from flowkit.brightflow.engine.validation import summary
     from flowkit.brightflow.training import Machine, train
 
-    outcome = train(
-        TrainingRequest(
-            dataset=dataset,
-            root=root,
-            sintel_pass=sintel_pass,
-            pattern=pattern,
-            init=init,
-            layers=layers,
-        ),
-        out,
-        resume=resume,
-        machine=Machine(
-            device=device,
-            threads=threads,
-            workers=workers,
-            micro_batch=micro_batch,
-            compile=compile,
-            cache=cache,
-        ),
-        solver=solver,
-        listener=Listener(say, Progress),
-    )
+    with ProgressBar() as progress:
+        outcome = train(
+            TrainingRequest(
+                dataset=dataset,
+                root=root,
+                sintel_pass=sintel_pass,
+                pattern=pattern,
+                init=init,
+                layers=layers,
+            ),
+            out,
+            resume=resume,
+            machine=Machine(
+                device=device,
+                threads=threads,
+                workers=workers,
+                micro_batch=micro_batch,
+                compile=compile,
+                cache=cache,
+            ),
+            solver=solver,
+            listener=Listener(say, progress),
+        )
     if outcome is None:
         return
     recipe = outcome.plan.recipe

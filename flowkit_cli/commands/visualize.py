@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.text import counted
 from flowkit.io.files import check_outputs, check_suffix, write_atomically
 from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, encode_picture
 from flowkit.io.outputs import check_replaceable, check_unchanged
 from flowkit.io.video import ANIMATION_SUFFIXES, FASTEST_RATE, write_animation
-from flowkit.text import counted
 from flowkit.viz import MAP_FOLDERS, STYLES
 from flowkit_cli.options import (
     FrameSource,
@@ -24,7 +24,7 @@ from flowkit_cli.options import (
     option,
     refuse_given,
 )
-from flowkit_cli.terminal import Progress, print_json, print_lines
+from flowkit_cli.terminal import ProgressBar, print_json, print_lines
 
 SCHEMA = "flowkit.pictures/1"
 _DEFAULT_FPS = 12.0
@@ -81,7 +81,7 @@ def command(
 
     Confidence, blur and gain maps each have a style of their own.
     """
-    from flowkit.viz.drawing import Drawing, plain_style
+    from flowkit.saved.drawing import Drawing, plain_style
 
     beside = {"truth": truth, "image": image, "images": images, "frames": frames}
     style = style or (
@@ -122,9 +122,8 @@ def command(
         check_unchanged(targets[name], content, overwrite=overwrite or is_named)
         write_atomically(targets[name], content)
 
-    with Progress("Measuring") as progress:
+    with ProgressBar() as progress:
         scale = drawing.scale(max_flow, threads, progress)
-    with Progress("Drawing") as progress:
         shared: dict[str, Any] = {"legend": legend, "threads": threads, "progress": progress}
         if fps is None:
             list(drawing.draw(scale, save, **shared))

@@ -5,10 +5,10 @@ import av
 import numpy as np
 import pytest
 
+from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.run import align
-from flowkit.alignment.steadying import steadied
-from flowkit.alignment.tracking import tracked
+from flowkit.alignment.stabilisation import steadied
 from flowkit.io.frames import Frames
 from tests.alignment.scenes import SIZE, distance, drifting, inner, rigid, view
 

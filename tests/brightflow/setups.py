@@ -6,10 +6,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from flowkit.brightflow import BrightFlowLoss
-from flowkit.brightflow.config.recipes import Layer, compose
+from flowkit.brightflow.config.recipes import RecipeLayer, compose
 from flowkit.brightflow.config.schedule import Phase
 from flowkit.brightflow.data.loader import Loader
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.engine.learner import Objective
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 
@@ -20,11 +20,11 @@ NO_GEOMETRY = {"rescale": 0, "flip_horizontal": 0, "flip_vertical": 0}
 
 def recipe_of(**sections):
     small = {"data": {"batch": 2, "crop": [32, 40]}, "correction": {"size": "small"}}
-    return compose([Layer("small", small), Layer("test", sections)])
+    return compose([RecipeLayer("small", small), RecipeLayer("test", sections)])
 
 
 def pair_of(first, second, name="pair"):
-    return Pair(name, name, lambda: (first, second))
+    return TrainingPair(name, name, lambda: (first, second))
 
 
 def scene_pairs(count=2, width=64, height=48, motion=4.0):

@@ -8,7 +8,7 @@ from flowkit.brightflow.data.cache import Cache
 from flowkit.brightflow.data.derived import held_out
 from flowkit.brightflow.data.known_motion import known_motion, object_motions
 from flowkit.brightflow.data.loader import Loader
-from flowkit.fields import warp
+from flowkit.core.fields import warp
 from tests.brightflow.setups import SmoothFlows, noise_image, objective_of, pair_of, recipe_of
 
 

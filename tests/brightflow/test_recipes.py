@@ -7,7 +7,13 @@ import pytest
 
 from flowkit import InputError
 from flowkit.brightflow.config.plan import TrainingRequest, new_plan, resumed_plan
-from flowkit.brightflow.config.recipes import RECIPES, Layer, assignment_layer, compose, read_layer
+from flowkit.brightflow.config.recipes import (
+    RECIPES,
+    RecipeLayer,
+    assignment_layer,
+    compose,
+    read_layer,
+)
 from flowkit.brightflow.config.schedule import learning_rate_at, phase_at, typical_phases
 from flowkit.nets.settings import ARCHITECTURES, Inference
 
@@ -96,7 +102,7 @@ def test_a_pyramid_network_adapts_with_the_teacher_unless_told_otherwise(cuda):
 
 
 def test_a_run_resumes_with_its_own_settings_after_a_recipe_has_changed():
-    earlier = Layer("cpu", {"correction": {"gate": "splat"}})
+    earlier = RecipeLayer("cpu", {"correction": {"gate": "splat"}})
     plan = new_plan(TrainingRequest(dataset="synthetic", layers=[earlier]), False)
     stored = json.loads(json.dumps(asdict(plan)))
     assert resumed_plan(TrainingRequest(layers=[read_layer("cpu")]), stored).recipe == plan.recipe

@@ -8,11 +8,11 @@ def test_compile_reaches_every_kernel():
     code = """if True:
         import importlib, pkgutil
         from numba.core.dispatcher import Dispatcher
-        from flowkit import filterflow
+        import flowkit
         from flowkit_cli.app import main
 
         assert main(["compile"]) == 0
-        found = pkgutil.walk_packages(filterflow.__path__, "flowkit.filterflow.")
+        found = pkgutil.walk_packages(flowkit.__path__, "flowkit.")
         values = [v for one in found for v in vars(importlib.import_module(one.name)).values()]
         compiled = {value for value in values if isinstance(value, Dispatcher)}
         # What another kernel calls is part of that kernel's machine code.

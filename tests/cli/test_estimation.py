@@ -14,7 +14,7 @@ from flowkit import (
     write_flow,
 )
 from flowkit_cli.estimation import run
-from flowkit_cli.request import Request, Solver
+from flowkit_cli.request import ChosenMethod, Request
 from tests.helpers import PhaseCorrelation, constant, save, save_frames, texture
 
 A, B = Path("in/a.png"), Path("in/b.png")
@@ -28,7 +28,7 @@ def pair(tmp_path, monkeypatch):
 
 
 def method(mode="flow", estimator=PhaseCorrelation, **options):
-    return Solver(lambda *_: estimator(), {"method": "phase"}, mode, **options)
+    return ChosenMethod(lambda *_: estimator(), {"method": "phase"}, mode, **options)
 
 
 def written():

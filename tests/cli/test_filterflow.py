@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 from flowkit import FilterFlow, read_disparity, read_flow, read_image, write_flow
 from flowkit.io.images import write_image
-from tests.filterflow.scenes import errors, photo, shifted_pair
+from tests.classical.scenes import errors, photo, shifted_pair
 from tests.helpers import SAMPLES, save
 
 

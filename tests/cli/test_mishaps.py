@@ -9,7 +9,7 @@ import pytest
 
 from flowkit import read_flow, write_flow
 from flowkit_cli.estimation import run
-from flowkit_cli.request import Request, Solver
+from flowkit_cli.request import ChosenMethod, Request
 from tests.helpers import PhaseCorrelation, constant, run_python, save_frames
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's files and signals")
@@ -119,7 +119,7 @@ def test_a_sequence_killed_while_writing_resumes(capsys):
     assert run_python(code).returncode == -9
     assert sorted(path.name for path in Path("out").glob("*.flo")) == ["f8.flo", "f9.flo"]
     request = Request(Path("shot"), output=Path("out"), resume=True)
-    run(Solver(lambda *_: PhaseCorrelation(), {}), request)
+    run(ChosenMethod(lambda *_: PhaseCorrelation(), {}), request)
     assert capsys.readouterr().out == "Wrote 2 pairs to out; kept 2 from before\n"
     assert [read_flow(f"out/f{number}.flo")[0, 0, 0] for number in range(8, 12)] == [1, 2, 3, 4]
 

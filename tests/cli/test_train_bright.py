@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from flowkit import FlowNetwork, read_image, write_flow
 from flowkit.brightflow.engine.learner import Learner
 from flowkit.brightflow.engine.run_folder import RunFolder
-from flowkit.brightflow.engine.selection import Selection
+from flowkit.brightflow.engine.selection import BestCheckpoint
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit_cli.app import main
 from tests.helpers import ROOT, constant, save, save_frames, texture
@@ -276,7 +276,7 @@ def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
 def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
     save_frames(Path("clip"), 2)
     errors = iter([1.0, 0.7, 0.5, 0.9, 0.8])  # The start, the teacher, and steps 2, 4 and 6.
-    monkeypatch.setattr(Selection, "_errors", lambda *_: [next(errors)])
+    monkeypatch.setattr(BestCheckpoint, "_errors", lambda *_: [next(errors)])
     before_step(monkeypatch, 3, lambda _: signal.raise_signal(signal.SIGINT))
     command = [*ADAPT, "--set=network.refine=false", "--resume", "--json"]
     assert cli(*command).code == 130
@@ -289,7 +289,7 @@ def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
 def test_the_start_is_refined_if_that_beats_every_step(cli, monkeypatch):
     save_frames(Path("clip"), 2)
     errors = iter([[1.0, 0.6], [0.7], *[[0.9, 0.7]] * 3])  # Plain and refined, or the teacher's.
-    monkeypatch.setattr(Selection, "_errors", lambda *_: next(errors))
+    monkeypatch.setattr(BestCheckpoint, "_errors", lambda *_: next(errors))
     choice = cli(*ADAPT, "--json").json["selection"]
     assert [choice[name] for name in ("start", "error", "step", "refine")] == [1, 0.6, 0, True]
 

@@ -7,7 +7,7 @@ from flowkit import NoMatchError, read_image, write_disparity, write_flow
 from flowkit.io.frames import Frames
 from flowkit.viz import STYLES
 from flowkit_cli.estimation import run
-from flowkit_cli.request import Request, Solver
+from flowkit_cli.request import ChosenMethod, Request
 from tests.helpers import (
     PhaseCorrelation,
     accelerating,
@@ -82,7 +82,7 @@ def test_a_run_with_a_cut_is_drawn_and_scored_with_its_own_frames_and_rate(cli):
 
     frames = accelerating(7)
     request = Request(save_video(Path("clip.mov"), frames), output=Path("run"), every=2, threads=1)
-    run(Solver(lambda *_: Cutting(), {}), request)
+    run(ChosenMethod(lambda *_: Cutting(), {}), request)
     assert cli("visualize", "run", "-o", "a.mp4", "--no-legend").code == 0
     assert Frames("a.mp4").rate == 12.5
     assert [frame.read().max() < 9 for frame in Frames("a.mp4")] == [False, True, False]

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from flowkit import FilterFlow, FlowNetwork, InputError, RunError
+from flowkit.core.normalisation.planes import normalised
 from flowkit.datasets.catalog import open_dataset
 from flowkit.nets.devices import pick_device
 from flowkit.nets.estimator import NetworkEstimator
-from flowkit.normalisation.planes import normalised
 from tests.nets.examples import network, scene
 
 STORAGES = {

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from flowkit import FlowNetwork, InputError
+from flowkit.core.errors import NoMatchError
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.errors import NoMatchError
 from flowkit.nets.settings import Inference
 from flowkit.nets.weights.files import save_weights
 from tests.nets.examples import frames, network, scene

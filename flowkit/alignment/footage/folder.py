@@ -8,14 +8,14 @@ import numpy as np
 
 from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.warps import Warp
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.pairs import size_of
 from flowkit.io.files import write_atomically
 from flowkit.io.frames import Frame, Frames, list_images
 from flowkit.io.images import can_hold, encode_picture, is_image_name
 from flowkit.io.marks import ALIGNED, is_marked
 from flowkit.io.numbering import template
 from flowkit.io.video import is_video_name
-from flowkit.pairs import size_of
 
 
 class FolderFootage:

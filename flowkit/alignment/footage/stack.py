@@ -11,7 +11,7 @@ import numpy as np
 
 from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.warps import Warp
-from flowkit.errors import InputError, setting
+from flowkit.core.errors import InputError, setting
 from flowkit.io.files import atomic_path, check_suffix
 from flowkit.io.frames import numbered
 from flowkit.io.marks import ALIGNED

@@ -17,7 +17,7 @@ import numpy as np
 
 from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.warps import Warp
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.io.colours import BT709, FULL, LIMITED, plane_arrays, reformatted
 from flowkit.io.files import atomic_path, check_suffix
 from flowkit.io.frames import numbered

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowkit.brightflow.config.recipes import (
     RECIPES,
-    Layer,
+    RecipeLayer,
     compose,
     default_layers,
     dotted,
@@ -16,7 +16,7 @@ from flowkit.brightflow.config.recipes import (
 )
 from flowkit.brightflow.config.settings import Recipe, changed
 from flowkit.brightflow.config.unused import refuse_unused
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.files import decoding
 from flowkit.nets.settings import ARCHITECTURES, Architecture, Inference
 
@@ -33,7 +33,7 @@ class TrainingRequest:
     sintel_pass: str | None = None
     pattern: str | None = None
     init: str | None = None
-    layers: Sequence[Layer] = ()
+    layers: Sequence[RecipeLayer] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +157,7 @@ def _data_choices(source: Plan | TrainingRequest) -> dict[str, str | None]:
     return {setting(name): value for name, value in choices.items()}
 
 
-def _asked(layers: Sequence[Layer]) -> dict[str, Any]:
+def _asked(layers: Sequence[RecipeLayer]) -> dict[str, Any]:
     return {name: value for layer in layers for name, value in dotted(layer.table)}
 
 

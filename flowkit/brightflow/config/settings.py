@@ -8,10 +8,10 @@ import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
-from flowkit.checks import Checked, check_choice, checked
+from flowkit.core.checks import Checked, check_choice, checked
+from flowkit.core.errors import InputError
 from flowkit.datasets.catalog import DATASETS
 from flowkit.datasets.synthetic import SceneSettings
-from flowkit.errors import InputError
 from flowkit.nets.settings import ARCHITECTURES, MAX_ITERS
 
 Share = Annotated[float, 0, 1]
@@ -49,7 +49,7 @@ class Network(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data(Checked):
+class DataSettings(Checked):
     batch: Annotated[int, 1, 4096] = 8
     """Pairs in a step, over all processes."""
     crop: tuple[Side, Side] = (368, 496)
@@ -209,7 +209,7 @@ class Monitoring(Checked):
 class Recipe(Checked):
     seed: Whole = 0
     network: Network = field(default_factory=Network)
-    data: Data = field(default_factory=Data)
+    data: DataSettings = field(default_factory=DataSettings)
     scenes: SceneSettings = field(
         default_factory=lambda: SceneSettings(
             width=640, height=480, motion=32.0, shadows=2, exposure=0.3

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from flowkit.brightflow.config.recipes import Layer, dotted
+from flowkit.brightflow.config.recipes import RecipeLayer, dotted
 from flowkit.brightflow.config.schedule import typical_phases
 from flowkit.brightflow.config.settings import Recipe
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 _SWITCHED_OFF = {
     "correction.enabled": False,
@@ -29,7 +29,7 @@ class Condition(NamedTuple):
 
 
 def refuse_unused(
-    layers: list[Layer], recipe: Recipe, dataset: str, *, guided: bool, from_weights: bool
+    layers: list[RecipeLayer], recipe: Recipe, dataset: str, *, guided: bool, from_weights: bool
 ) -> None:
     """Refuse any setting of the user's own `layers` that has no effect on this run."""
     conditions = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowkit.brightflow.data.cache import Cache, key_of
 from flowkit.brightflow.data.known_motion import known_motion, object_motions
-from flowkit.brightflow.data.pairs import Pair, generated_pair
+from flowkit.brightflow.data.pairs import TrainingPair, generated_pair
 from flowkit.brightflow.data.teacher import Labeller, cached_solutions
 
 _PAIRS_PER_HELD_OUT, _MOST_HELD_OUT = 8, 4
@@ -21,7 +21,7 @@ def evenly_spaced(items: Sequence[Item], most: int) -> list[Item]:
     return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
-def held_out(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
+def held_out(pairs: Sequence[TrainingPair]) -> tuple[list[TrainingPair], list[TrainingPair]]:
     """The pairs to train on, and others that share no pixel with them.
 
     A few pairs cannot spare a whole one, so each gives the last quarter of its longer side.
@@ -37,8 +37,8 @@ def held_out(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
 
 
 def known_motion_pairs(
-    pairs: Sequence[Pair], count: int, most: Sequence[int], solver: Labeller, cache: Cache
-) -> list[Pair]:
+    pairs: Sequence[TrainingPair], count: int, most: Sequence[int], solver: Labeller, cache: Cache
+) -> list[TrainingPair]:
     """`count` pairs with truth, from windows of at most this height and width, made when used."""
 
     def made(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -52,7 +52,7 @@ def known_motion_pairs(
         first, second = pair.load()
         return known_motion(rng, first[window], second[window], flow[window], object_motions(flow))
 
-    def pair(index: int) -> Pair:
+    def pair(index: int) -> TrainingPair:
         real = pairs[index % len(pairs)]
         key = key_of("known motion", real.key, index, list(most), dict(solver.describe()))
         return generated_pair(f"{real.name} with known motion", key, partial(made, index), cache)
@@ -60,7 +60,7 @@ def known_motion_pairs(
     return list(map(pair, range(count)))
 
 
-def _split(pair: Pair) -> tuple[Pair, Pair]:
+def _split(pair: TrainingPair) -> tuple[TrainingPair, TrainingPair]:
     def part(strip: bool) -> Sequence[np.ndarray]:
         frames = pair.load()
         axis = int(frames[0].shape[1] >= frames[0].shape[0])
@@ -71,7 +71,7 @@ def _split(pair: Pair) -> tuple[Pair, Pair]:
         return [np.split(frame, [cut], axis)[strip] for frame in frames]
 
     kept, strip = (
-        Pair(pair.name, key_of(pair.key, strip), partial(part, strip), pair.files)
+        TrainingPair(pair.name, key_of(pair.key, strip), partial(part, strip), pair.files)
         for strip in (False, True)
     )
     return kept, strip

@@ -1,31 +1,32 @@
 """The user's own folders and videos, as pairs that never cross a scene cut."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from flowkit.brightflow.config.settings import Data
+from flowkit.brightflow.config.settings import DataSettings
 from flowkit.brightflow.data.cache import Cache, file_key, key_of
-from flowkit.brightflow.data.pairs import Pair, eight_bit, file_pair
+from flowkit.brightflow.data.pairs import TrainingPair, eight_bit, file_pair
 from flowkit.brightflow.data.teacher import Solver
 from flowkit.brightflow.engine.listener import Listener
-from flowkit.errors import InputError, NoMatchError, RunError, naming, setting
+from flowkit.core.errors import InputError, NoMatchError, RunError, naming, setting
+from flowkit.core.text import counted, some_of
+from flowkit.core.types import Progress
 from flowkit.io.frames import Frame, Frames, find_clips, list_images
 from flowkit.io.series import shot_pairs
-from flowkit.text import counted, some_of
 
 
 def footage_pairs(
     root: Path,
     pattern: str | None,
-    settings: Data,
+    settings: DataSettings,
     solver: Solver,
     cache: Cache,
     listener: Listener,
-) -> list[Pair]:
+) -> list[TrainingPair]:
     """Decode every frame that is used, so that a corrupt one is named before training starts."""
     pairs, cuts, clips = [], [], []
     for source in find_clips(root):
@@ -39,12 +40,11 @@ def footage_pairs(
     for clip in clips:
         for note in clip.notes:
             listener.say(note)
-        with listener.progress(f"Reading {clip.source.name}") as progress:
-            for name, pair in _scanned(clip, stride[clip.is_video], judge, cache, progress):
-                if pair:
-                    pairs.append(pair)
-                else:
-                    cuts.append(name)
+        for name, pair in _scanned(clip, stride[clip.is_video], judge, cache, listener.progress):
+            if pair:
+                pairs.append(pair)
+            else:
+                cuts.append(name)
     if (most := max(stride[clip.is_video] for clip in clips) if clips else 1) > 1:
         listener.say(f"Using one pair in {most}, to stay within data.most_pairs and data.video_gb.")
     if not pairs:
@@ -59,7 +59,7 @@ def footage_pairs(
     return pairs
 
 
-def _strides(clips: list[Frames], settings: Data) -> tuple[int, int]:
+def _strides(clips: list[Frames], settings: DataSettings) -> tuple[int, int]:
     """One pair in how many is used: of a folder, and of a video, which also fills the disk."""
     count = sum(clip.pair_count or 1 for clip in clips)
     stride = max(1, settings.most_pairs and count // settings.most_pairs)
@@ -71,12 +71,12 @@ def _strides(clips: list[Frames], settings: Data) -> tuple[int, int]:
 
 
 def _scanned(
-    clip: Frames, stride: int, judge: Solver | None, cache: Cache, progress: Callable[..., None]
-) -> Iterator[tuple[str, Pair | None]]:
+    clip: Frames, stride: int, judge: Solver | None, cache: Cache, progress: Progress
+) -> Iterator[tuple[str, TrainingPair | None]]:
     """Each pair under its second frame's label, or None where that frame starts a new scene."""
     video = file_key(clip.source) if clip.is_video else None
     for index, frames in enumerate(clip.pairs()):
-        progress(index, clip.pair_count)
+        progress(f"Reading {clip.source.name}", index, clip.pair_count)
         first, second = frames
         if index % stride or (first.name, second.name) in clip.gaps:
             continue
@@ -86,7 +86,7 @@ def _scanned(
         name = f"{clip.source.resolve().name}/{first.name}"
         if video:
             keys = [_stored(frame, video, cache) for frame in frames]
-            pair = Pair(name, key_of(keys), partial(_load, keys, first.label, cache))
+            pair = TrainingPair(name, key_of(keys), partial(_load, keys, first.label, cache))
         else:
             pair = file_pair(name, first.path, second.path)
         with naming(first.label, second.label):

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from flowkit.core.fields import magnitude
 from flowkit.datasets.synthetic.damage import eight_bit
-from flowkit.fields import magnitude
 
 _OCTAVES = 0.5
 _OUTLIER = 5

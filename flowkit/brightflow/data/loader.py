@@ -13,7 +13,7 @@ from flowkit.brightflow.config.schedule import Phase, goes_both_ways, phase_at, 
 from flowkit.brightflow.config.settings import Recipe
 from flowkit.brightflow.data.augmentation import Batch, colour_order, draw
 from flowkit.brightflow.data.cache import Cache
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.data.teacher import Labeller, cached_solutions
 
 _SHUFFLE, _ORDER, _DRAW, _RENDERED = range(4)
@@ -28,12 +28,12 @@ class Loader:
 
     def __init__(
         self,
-        pairs: Sequence[Pair],
+        pairs: Sequence[TrainingPair],
         recipe: Recipe,
         cache: Cache,
         teacher: Labeller | None = None,
         guide: Labeller | None = None,
-        rendered: Sequence[Pair] = (),
+        rendered: Sequence[TrainingPair] = (),
     ) -> None:
         self.pairs, self.real, self.recipe = [*pairs, *rendered], len(pairs), recipe
         self.teacher, self.guide, self.cache = teacher, guide, cache

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from flowkit.brightflow.data.cache import Cache, file_key, key_of
-from flowkit.errors import naming
+from flowkit.core.errors import naming
+from flowkit.core.normalisation.planes import normalised
+from flowkit.core.pairs import checked_pair
 from flowkit.io.images import read_image
-from flowkit.normalisation.planes import normalised
-from flowkit.pairs import checked_pair
 
 
 @dataclass(frozen=True)
-class Pair:
+class TrainingPair:
     name: str
     key: str
     """Identifies its pixels in the cache."""
@@ -27,14 +27,14 @@ class Pair:
     """(1, H, W, 3) float16: u, v and visibility. Only a generated pair has it."""
 
 
-def file_pair(name: str, first: Path, second: Path) -> Pair:
+def file_pair(name: str, first: Path, second: Path) -> TrainingPair:
     key = key_of(file_key(first), file_key(second))
-    return Pair(name, key, partial(_read, first, second), (first, second))
+    return TrainingPair(name, key, partial(_read, first, second), (first, second))
 
 
 def generated_pair(
     name: str, key: str, make: Callable[[], Sequence[np.ndarray]], cache: Cache
-) -> Pair:
+) -> TrainingPair:
     """`make` gives two frames and perhaps their truth. It runs once, whichever is asked for."""
 
     def part(kind: str) -> np.ndarray:
@@ -45,7 +45,7 @@ def generated_pair(
         parts["frames"] = np.stack([first, second])
         return {kind: cache.put(f"{key}.{kind}", array) for kind, array in parts.items()}[kind]
 
-    return Pair(name, key, lambda: list(part("frames")), truth=partial(part, "truth"))
+    return TrainingPair(name, key, lambda: list(part("frames")), truth=partial(part, "truth"))
 
 
 def eight_bit(first: np.ndarray, second: np.ndarray) -> Sequence[np.ndarray]:

@@ -13,14 +13,14 @@ from flowkit.brightflow.config.settings import TRAINING_DATASETS, Recipe
 from flowkit.brightflow.data.cache import Cache, key_of
 from flowkit.brightflow.data.derived import evenly_spaced
 from flowkit.brightflow.data.footage import footage_pairs
-from flowkit.brightflow.data.pairs import Pair, file_pair, generated_pair
+from flowkit.brightflow.data.pairs import TrainingPair, file_pair, generated_pair
 from flowkit.brightflow.data.teacher import Solver
 from flowkit.brightflow.engine.listener import Listener
+from flowkit.core.errors import InputError, setting
+from flowkit.core.types import Sample
 from flowkit.datasets.catalog import Dataset, open_dataset
 from flowkit.datasets.layouts import Split
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.errors import InputError, setting
-from flowkit.types import Sample
 
 _TRAINING, _VALIDATION = 0, 1
 _MOST_VALIDATION_SCENES = 32
@@ -28,7 +28,7 @@ _MOST_VALIDATION_SCENES = 32
 
 @dataclass(frozen=True)
 class Source:
-    pairs: Sequence[Pair]
+    pairs: Sequence[TrainingPair]
     description: str
     validation: Sequence[tuple[str, Callable[[], Sample]]] = ()
     """Each scored pair's subset, such as a Sintel pass, and how to load it with its truth."""
@@ -76,7 +76,7 @@ def _synthetic(recipe: Recipe, cache: Cache) -> Source:
         scene = flow_scene(seed, variants[seed[2] % len(variants)])
         return [scene.first, scene.second, np.dstack([scene.flow, ~scene.occluded])][: 2 + truth]
 
-    def pair(index: int) -> Pair:
+    def pair(index: int) -> TrainingPair:
         key = key_of(generators[index % len(variants)], seed, index)
         make = partial(arrays, (seed, _TRAINING, index), recipe.teacher.name == "truth")
         return generated_pair(f"scene {index}", key, make, cache)

@@ -9,12 +9,12 @@ import numpy as np
 
 import flowkit
 from flowkit.brightflow.data.cache import Cache, key_of
-from flowkit.brightflow.data.pairs import Pair
-from flowkit.errors import NoMatchError, naming
+from flowkit.brightflow.data.pairs import TrainingPair
+from flowkit.core.errors import NoMatchError, naming
+from flowkit.core.types import Estimate, Estimator
 from flowkit.nets.estimator import NetworkEstimator
 from flowkit.nets.model import start_of
 from flowkit.nets.weights.checkpoints import Checkpoint
-from flowkit.types import Estimate, Estimator
 
 
 class Labeller(Estimator, Protocol):
@@ -60,7 +60,7 @@ def solved(solver: Labeller, first: np.ndarray, second: np.ndarray) -> np.ndarra
 
 
 def cached_solutions(
-    solver: Labeller, pair: Pair, backward: bool, cache: Cache
+    solver: Labeller, pair: TrainingPair, backward: bool, cache: Cache
 ) -> list[np.ndarray]:
     """`solved` for a pair's one or two directions."""
 

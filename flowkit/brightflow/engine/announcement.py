@@ -4,7 +4,7 @@ from flowkit.brightflow.config.plan import Plan
 from flowkit.brightflow.config.schedule import typical_phases
 from flowkit.brightflow.data.sources import Source
 from flowkit.brightflow.engine.distributed import Processes
-from flowkit.text import counted
+from flowkit.core.text import counted
 
 
 def announcement(plan: Plan, source: Source, pairs: int, processes: Processes, step: int) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from flowkit.errors import FlowkitError, InputError
+from flowkit.core.errors import FlowkitError, InputError
 from flowkit.nets.devices import pick_device
 
 _PATIENCE = timedelta(hours=6)

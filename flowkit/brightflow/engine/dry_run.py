@@ -10,7 +10,7 @@ import torch
 from flowkit.brightflow.config.schedule import Phase
 from flowkit.brightflow.data.loader import Loader
 from flowkit.brightflow.engine.learner import Learner
-from flowkit.errors import RunError
+from flowkit.core.errors import RunError
 
 _USABLE_MEMORY = 0.8
 _CPU_PIXELS = 2 * 368 * 496

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from flowkit.brightflow.config.settings import Monitoring
-from flowkit.errors import RunError
+from flowkit.core.errors import RunError
 
 _LEAST_PATIENCE = 25
 

@@ -24,12 +24,12 @@ from flowkit.brightflow.engine.listener import Listener
 from flowkit.brightflow.engine.logs import Logs
 from flowkit.brightflow.engine.prediction import Predictor
 from flowkit.brightflow.engine.run_folder import ResumePoint, RunFolder
-from flowkit.brightflow.engine.selection import Selection
-from flowkit.errors import FlowkitError, setting
+from flowkit.brightflow.engine.selection import BestCheckpoint
+from flowkit.core.errors import FlowkitError, setting
+from flowkit.core.parallel import ahead
 from flowkit.nets.model import FlowModel
 from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.nets.weights.files import save_weights
-from flowkit.parallel import ahead
 
 _MOST_UNSAVED_SECONDS = 600
 
@@ -41,7 +41,7 @@ class Loop:
     source: Source
     loader: Loader
     predictor: Predictor
-    selection: Selection | None
+    selection: BestCheckpoint | None
     folder: RunFolder
     listener: Listener
     logs: Logs | None
@@ -111,11 +111,9 @@ class Loop:
 
         every, last = self.recipe.monitoring, self.recipe.schedule.steps
         steps = range(self.step, last)
-        with (
-            closing(ahead(load, steps, workers)) as batches,
-            self.listener.progress(f"Training to step {last:,}") as progress,
-        ):
-            progress(0.0)
+        stage = f"Training to step {last:,}"
+        with closing(ahead(load, steps, workers)) as batches:
+            self.listener.progress(stage, 0, 1)
             for step, done in zip(steps, seconds.cumsum() / seconds.sum(), strict=True):
                 # From random weights, step 0 would tell nothing.
                 if step % every.validate_every == 0 and (step or self.plan.init):
@@ -123,7 +121,7 @@ class Loop:
                 phase, rate = phase_at(self.recipe, step), learning_rate_at(self.recipe, step)
                 self._unread.append(self.learner.step(next(batches), phase, rate))
                 self.step += 1
-                progress(float(done))
+                self.listener.progress(stage, float(done), 1)
                 wishes = [stop.is_set(), time.monotonic() - self._saved_at > _MOST_UNSAVED_SECONDS]
                 stopping, overdue = self.processes.summed(torch.tensor(wishes).int()).tolist()
                 periods = (every.log_every, every.checkpoint_every, every.validate_every, last)
@@ -175,7 +173,7 @@ class Loop:
         self._read_at += time.monotonic() - began
         return scores
 
-    def _select(self, selection: Selection) -> bool:
+    def _select(self, selection: BestCheckpoint) -> bool:
         """Export the weights if they are the best so far. Returns whether to refine them."""
         before = selection.best
         judged = selection.judge(self.learner.model, self.step)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from flowkit.brightflow.data.cache import Cache
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.data.teacher import Solver, cached_solutions
-from flowkit.errors import naming
+from flowkit.core.errors import naming
 from flowkit.nets.estimator import NetworkEstimator
 from flowkit.nets.model import FlowModel
 
@@ -21,11 +21,13 @@ class Predictor:
     solver: Solver
     cache: Cache
 
-    def solution(self, pair: Pair) -> np.ndarray:
+    def solution(self, pair: TrainingPair) -> np.ndarray:
         """The solver's (H, W, 3) u, v and confidence."""
         return cached_solutions(self.solver, pair, False, self.cache)[0][..., :3].astype(np.float32)
 
-    def flows(self, model: FlowModel, pair: Pair, refine: Sequence[bool]) -> list[np.ndarray]:
+    def flows(
+        self, model: FlowModel, pair: TrainingPair, refine: Sequence[bool]
+    ) -> list[np.ndarray]:
         """The flow with or without the solver's sub-pixel stage, for each entry of `refine`."""
         first, second = pair.load()
         estimator = NetworkEstimator(model, iters=self.iters, device=str(self.device))

@@ -8,14 +8,14 @@ from flowkit.brightflow.config.plan import Plan
 from flowkit.brightflow.data.cache import Cache
 from flowkit.brightflow.data.derived import evenly_spaced, held_out, known_motion_pairs
 from flowkit.brightflow.data.loader import Loader
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.data.teacher import ImprovedSolver, Labeller, Solver
 from flowkit.brightflow.engine.distributed import Processes
 from flowkit.brightflow.engine.listener import Listener
 from flowkit.brightflow.engine.prediction import Predictor
-from flowkit.brightflow.engine.selection import Selection
+from flowkit.brightflow.engine.selection import BestCheckpoint
+from flowkit.core.parallel import ahead
 from flowkit.nets.weights.checkpoints import load_checkpoint
-from flowkit.parallel import ahead
 
 _ROOM_FOR_CROPS = 1.25
 _JUDGED_PIXELS, _LEAST_JUDGED, _MOST_JUDGED = 3_000_000, 4, 18
@@ -25,15 +25,15 @@ _JUDGED_WINDOW = (512, 1024)
 
 def assembled(
     plan: Plan,
-    pairs: Sequence[Pair],
+    pairs: Sequence[TrainingPair],
     solver: Callable[[str], Solver],
     start: Path,
     predictor: Predictor,
     processes: Processes,
-) -> tuple[Loader, Selection | None]:
+) -> tuple[Loader, BestCheckpoint | None]:
     """`start` has the starting weights, if the plan teaches itself."""
     recipe, cache = plan.recipe, predictor.cache
-    pairs, held = evenly_spaced(pairs, recipe.data.most_pairs or len(pairs)), list[Pair]()
+    pairs, held = evenly_spaced(pairs, recipe.data.most_pairs or len(pairs)), list[TrainingPair]()
     if recipe.monitoring.keep == "best":
         pairs, held = held_out(pairs)
     labeller: Labeller = (teacher := solver(recipe.teacher.preset))
@@ -46,7 +46,7 @@ def assembled(
     count = max(len(held), _LEAST_JUDGED, min(_JUDGED_PIXELS // pixels, _MOST_JUDGED))
     judged = known_motion_pairs(held, count, _JUDGED_WINDOW, labeller, cache)
     free = "network.refine" not in plan.asked
-    return loader, Selection(judged, predictor, processes, plan.inference.refine, free)
+    return loader, BestCheckpoint(judged, predictor, processes, plan.inference.refine, free)
 
 
 def fill_cache(
@@ -55,22 +55,20 @@ def fill_cache(
     """Also meets any corrupt frame now, rather than hours into the run."""
     needs = processes.share(sorted(loader.needs(start).items()))
     with processes.together():
-        with listener.progress("Preparing pairs") as progress:
-            real = [index for index, _ in needs if index < loader.real]
-            for done, _ in enumerate(ahead(loader.frames, real, workers), 1):
-                progress(done, len(real))
+        real = [index for index, _ in needs if index < loader.real]
+        for done, _ in enumerate(ahead(loader.frames, real, workers), 1):
+            listener.progress("Preparing pairs", done, len(real))
         solved = [(index, taught) for index, taught in needs if taught or loader.guide]
-        with listener.progress("Solving pairs with Filter Flow") as progress:
-            for done, (index, taught) in enumerate(solved, 1):
-                if taught:
-                    loader.labels(index)
-                if loader.guide:
-                    loader.solutions(index)
-                progress(done, len(solved))
+        for done, (index, taught) in enumerate(solved, 1):
+            if taught:
+                loader.labels(index)
+            if loader.guide:
+                loader.solutions(index)
+            listener.progress("Solving pairs with Filter Flow", done, len(solved))
 
 
 def _loader(
-    plan: Plan, pairs: Sequence[Pair], labeller: Labeller, solver: Solver, cache: Cache
+    plan: Plan, pairs: Sequence[TrainingPair], labeller: Labeller, solver: Solver, cache: Cache
 ) -> Loader:
     recipe, rendered = plan.recipe, []
     data, augmentation = recipe.data, recipe.augmentation

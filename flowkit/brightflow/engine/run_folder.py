@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from flowkit.brightflow.config.settings import Correction
 from flowkit.brightflow.method.corrector import build_corrector
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import check_outputs, decoding, write_atomically
 from flowkit.nets.weights.files import RUN_WEIGHTS

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.engine.distributed import Processes
 from flowkit.brightflow.engine.prediction import Predictor
-from flowkit.fields import magnitude
+from flowkit.core.fields import magnitude
+from flowkit.core.text import counted
 from flowkit.nets.model import FlowModel
-from flowkit.text import counted
 
 _LEAST_ERROR = 0.01
 """Pixels added to each pair's EPE, so that one that is nearly exact cannot rule the mean."""
@@ -40,8 +40,8 @@ class Choice:
 
 
 @dataclass(eq=False)
-class Selection:
-    pairs: Sequence[Pair]
+class BestCheckpoint:
+    pairs: Sequence[TrainingPair]
     predictor: Predictor
     processes: Processes
     refine: bool
@@ -74,7 +74,7 @@ class Selection:
             self.best = replace(self.best, step=step, error=error, refine=refine)
         return {"epe": error, "refine": refine}
 
-    def _errors(self, flows: Callable[[Pair], list[np.ndarray]]) -> list[float]:
+    def _errors(self, flows: Callable[[TrainingPair], list[np.ndarray]]) -> list[float]:
         mine = []
         with self.processes.together():
             for pair in self.processes.share(self.pairs):

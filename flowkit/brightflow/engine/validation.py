@@ -11,17 +11,17 @@ from torch import Tensor
 from flowkit.brightflow.config.schedule import Phase
 from flowkit.brightflow.data.augmentation import Batch
 from flowkit.brightflow.data.cache import key_of
-from flowkit.brightflow.data.pairs import Pair
+from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.data.sources import Source
 from flowkit.brightflow.engine.announcement import scored_pairs
 from flowkit.brightflow.engine.distributed import Processes
 from flowkit.brightflow.engine.learner import Learner
 from flowkit.brightflow.engine.prediction import Predictor
-from flowkit.errors import naming
+from flowkit.core.errors import naming
+from flowkit.core.fields import as_flow
+from flowkit.core.types import Sample
 from flowkit.evaluation.metrics import average, measure
-from flowkit.fields import as_flow
 from flowkit.nets.model import FlowModel
-from flowkit.types import Sample
 from flowkit.viz.colours import field_colours
 from flowkit.viz.legends import with_caption
 
@@ -59,10 +59,10 @@ def scores(
     }
 
 
-def _pair_of(sample: Sample) -> Pair:
+def _pair_of(sample: Sample) -> TrainingPair:
     frames = sample.first, sample.second
     key = key_of([(frame.shape, hashlib.sha256(frame.tobytes()).hexdigest()) for frame in frames])
-    return Pair(sample.name, key, lambda: frames)
+    return TrainingPair(sample.name, key, lambda: frames)
 
 
 def summary(scores: dict[str, Any]) -> str:

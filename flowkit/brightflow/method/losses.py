@@ -90,7 +90,7 @@ class CensusGate:
         return torch.lerp(self.plain(flow, mask - helped), self.corrected(flow, helped), share)
 
 
-class Smoothness:
+class SmoothnessLoss:
     """Edge-aware smoothness. The edges are found once, for all predictions."""
 
     def __init__(

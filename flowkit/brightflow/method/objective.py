@@ -19,7 +19,7 @@ from flowkit.brightflow.method.corrector import (
 )
 from flowkit.brightflow.method.views import Flows, TensorViews, Views, both_ways
 from flowkit.brightflow.warping import forward_backward, range_map, swapped, usable, warp
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 _SELF_LIMIT = 100
 _AT_ONCE = {"schedule.corrector_from": 0, "schedule.corrected_from": 0}
@@ -130,7 +130,9 @@ class BrightFlowLoss(nn.Module):
                 loss = losses.confidence_loss(confidence, flows[-1], label)
                 terms["confidence"] = teacher.confidence, loss
         if phase.photometric and settings.smoothness:
-            smoothness = losses.Smoothness(views.plain.crop, settings, views.kept, fused=self.fused)
+            smoothness = losses.SmoothnessLoss(
+                views.plain.crop, settings, views.kept, fused=self.fused
+            )
             rough = losses.over_sequence(map(smoothness, scored), settings.sequence_decay)
             terms["smoothness"] = settings.smoothness, rough
         if phase.trains_corrector:

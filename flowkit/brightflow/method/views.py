@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flowkit.brightflow.warping import Crops, forward_backward
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 _LEAST_SIDE = 16
 _OVERSHOOT = 0.25

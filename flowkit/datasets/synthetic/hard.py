@@ -22,13 +22,20 @@ from flowkit.datasets.synthetic.geometry import (
 )
 from flowkit.datasets.synthetic.patterns import SIDE, VARIANTS, pick_texture, texture
 from flowkit.datasets.synthetic.settings import SceneSettings
-from flowkit.datasets.synthetic.sheets import Drawing, Holes, Sheet, Surface, Waves, draw_sheets
+from flowkit.datasets.synthetic.sheets import (
+    Holes,
+    RenderedScene,
+    Sheet,
+    Surface,
+    Waves,
+    draw_sheets,
+)
 from flowkit.datasets.synthetic.travel import Travel
 
 _SHORTEST_REACH = 2.0
 
 
-def hard_drawing(rng: np.random.Generator, settings: SceneSettings) -> Drawing:
+def hard_drawing(rng: np.random.Generator, settings: SceneSettings) -> RenderedScene:
     """Two uint8 frames before lighting and noise, and their truth."""
     reach = settings.motion
     if reach > _SHORTEST_REACH:

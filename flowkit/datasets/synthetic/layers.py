@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from flowkit.core.fields import warp
 from flowkit.datasets.synthetic.geometry import Outline, moved, similarity, translation
 from flowkit.datasets.synthetic.variety import Camera
-from flowkit.fields import warp
 
 _SUPERSAMPLING = 2
 MARGIN = 3

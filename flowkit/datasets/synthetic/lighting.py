@@ -37,7 +37,7 @@ class Patch:
 
 
 @dataclass(frozen=True, eq=False)
-class Lighting:
+class SceneLighting:
     shadows: Sequence[Patch]
     highlights: Sequence[Patch]
     exposure: np.ndarray
@@ -46,7 +46,7 @@ class Lighting:
     """The second frame's bands of light: their height in stops, frequency and phase."""
 
     @classmethod
-    def random(cls, rng: np.random.Generator, settings: SceneSettings) -> "Lighting":
+    def random(cls, rng: np.random.Generator, settings: SceneSettings) -> "SceneLighting":
         frame = settings.width, settings.height
         change = settings.exposure * (0.9 * rng.uniform(-1, 1) + 0.1 * rng.uniform(-1, 1, 3))
         shadows = [Patch.random(rng, *frame) for _ in range(settings.shadows)]

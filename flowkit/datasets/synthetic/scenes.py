@@ -17,9 +17,9 @@ from flowkit.datasets.synthetic.geometry import (
 )
 from flowkit.datasets.synthetic.hard import hard_drawing
 from flowkit.datasets.synthetic.layers import MARGIN, Layer, draw, true_motion
-from flowkit.datasets.synthetic.lighting import Lighting
+from flowkit.datasets.synthetic.lighting import SceneLighting
 from flowkit.datasets.synthetic.settings import SceneSettings
-from flowkit.datasets.synthetic.sheets import Drawing
+from flowkit.datasets.synthetic.sheets import RenderedScene
 from flowkit.datasets.synthetic.textures import photo_texture, procedural_texture
 from flowkit.datasets.synthetic.travel import Travel
 from flowkit.datasets.synthetic.variety import Camera, varied_shapes, weathered
@@ -190,12 +190,14 @@ def _rendered(
 ) -> Scene:
     width, height = settings.width, settings.height
     first, second = (draw(layers, width, height, camera, second=later) for later in (False, True))
-    return _lit(Drawing(first, second, *true_motion(layers, width, height, camera)), rng, settings)
+    return _lit(
+        RenderedScene(first, second, *true_motion(layers, width, height, camera)), rng, settings
+    )
 
 
-def _lit(drawing: Drawing, rng: np.random.Generator, settings: SceneSettings) -> Scene:
+def _lit(drawing: RenderedScene, rng: np.random.Generator, settings: SceneSettings) -> Scene:
     first, second, flow, occluded = drawing
-    lighting = Lighting.random(rng, settings)
+    lighting = SceneLighting.random(rng, settings)
     if lighting.is_neutral:
         return Scene(first, second, flow, occluded, np.zeros(first.shape, np.float32))
     height, width = occluded.shape

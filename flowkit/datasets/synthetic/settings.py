@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from flowkit.checks import Checked
+from flowkit.core.checks import Checked
+from flowkit.core.errors import InputError
+from flowkit.core.limits import MIN_SIDE, check_size
 from flowkit.datasets.synthetic.textures import PHOTOS
-from flowkit.errors import InputError
-from flowkit.limits import MIN_SIDE, check_size
 
 _Count = Annotated[int, 0, math.inf]
 _Amount = Annotated[float, 0, math.inf]

@@ -83,7 +83,7 @@ class Sheet:
     """The width of its edge, in pixels."""
 
 
-class Drawing(NamedTuple):
+class RenderedScene(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     """(H, W, 3) float32."""
@@ -91,7 +91,7 @@ class Drawing(NamedTuple):
     occluded: np.ndarray
 
 
-def draw_sheets(sheets: Sequence[Sheet], width: int, height: int, shutter: float) -> Drawing:
+def draw_sheets(sheets: Sequence[Sheet], width: int, height: int, shutter: float) -> RenderedScene:
     """Sheets from back to front, with the shutter open for that share of the frames' interval."""
     frames = np.zeros((2, height, width, 4), np.float32)
     owners = np.zeros((2, height, width), np.intp)
@@ -120,7 +120,7 @@ def draw_sheets(sheets: Sequence[Sheet], width: int, height: int, shutter: float
     outside = (x < 0) | (x > width - 1) | (y < 0) | (y > height - 1)
     landings = np.where(outside, 0, np.rint(y) * width + np.rint(x)).astype(np.intp)
     occluded = outside | (owners[1].take(landings) > owners[0])
-    return Drawing(frames[0, ..., :3], frames[1, ..., :3], flow, occluded)
+    return RenderedScene(frames[0, ..., :3], frames[1, ..., :3], flow, occluded)
 
 
 def _flow(sheet: Sheet, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from flowkit.core.text import printable
 from flowkit.evaluation.tables import Table
 from flowkit.io.files import write_atomically
-from flowkit.text import printable
 
 SCHEMA = "flowkit.page/1"
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

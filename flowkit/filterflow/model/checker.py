@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.filterflow.model.state import MEASURES, VARIABLES, State, Term, evaluate, name_of
 
 _SMALL_STEP, _LARGE_STEPS = 1e-4, (0.03, 0.3, 1.0)

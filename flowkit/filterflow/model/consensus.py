@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers, kernel
-from flowkit.filterflow.kernels.simd import read, total, write
 from flowkit.filterflow.model.frank_wolfe import slack
 from flowkit.filterflow.model.problem import Problem, normalising
+from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.simd import read, total, write
 
 
 def share(problem: Problem, matrix: np.ndarray) -> None:

@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from flowkit.errors import InputError
-from flowkit.filterflow.kernels.jit import Workers, kernel
+from flowkit.core.errors import InputError
 from flowkit.filterflow.model.frank_wolfe import move_weight
 from flowkit.filterflow.model.problem import FORBIDDEN, Problem, tap_moves
 from flowkit.filterflow.model.state import Constraint, name_of
+from flowkit.imageops.jit import Workers, kernel
 
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)])
 _SHORT_DISTANCES = 0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8

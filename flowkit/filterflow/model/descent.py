@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowkit.filterflow.kernels.geometry import fitted_matrix
-from flowkit.filterflow.kernels.jit import Workers
 from flowkit.filterflow.model import consensus, constraints
 from flowkit.filterflow.model.frank_wolfe import TILE, sweep
 from flowkit.filterflow.model.measures import duality_gap, group_norm, measure
@@ -14,13 +12,15 @@ from flowkit.filterflow.model.problem import (
     GLOBAL,
     LOCAL,
     NO_FIELD,
-    Evidence,
+    Linearisation,
     Problem,
     pose,
     tap_moves,
     unused,
 )
 from flowkit.filterflow.model.state import State, evaluate
+from flowkit.imageops.geometry import fitted_matrix
+from flowkit.imageops.jit import Workers
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
@@ -51,7 +51,7 @@ class Descent:
         self._tiles = np.mgrid[:height:TILE, :width:TILE].reshape(2, -1).T.copy()
         self._past_slack, self._past_deviation = np.zeros((height, width), np.float32), 0.0
 
-    def centre(self, evidence: Evidence) -> None:
+    def centre(self, evidence: Linearisation) -> None:
         """Start again from the evidence's flow, keeping the dual variables."""
         for name in ("problem", "state"):  # Two sets of dense filters may not fit at once.
             vars(self).pop(name, None)

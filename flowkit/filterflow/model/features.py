@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import blurred
+from flowkit.core.pairs import luma
 from flowkit.filterflow.model.settings import Data
-from flowkit.pairs import luma
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import blurred
 
 _NOISE_SIGMA, _DETAIL_SIGMA, _CONTRAST_SIGMA = 0.5, 1.2, 1.0
 _LEAST_CONTRAST = 0.003

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import helper, kernel
-from flowkit.filterflow.kernels.simd import (
+from flowkit.filterflow.model.problem import GLOBAL, NO_FIELD, Problem
+from flowkit.filterflow.model.settings import TAP_GROUP
+from flowkit.imageops.jit import helper, kernel
+from flowkit.imageops.simd import (
     greatest,
     least,
     ramp,
@@ -21,8 +23,6 @@ from flowkit.filterflow.kernels.simd import (
     where,
     write,
 )
-from flowkit.filterflow.model.problem import GLOBAL, NO_FIELD, Problem
-from flowkit.filterflow.model.settings import TAP_GROUP
 
 TILE = 16
 GROUP_SMOOTHING = np.float32(0.05)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.median import median
-from flowkit.filterflow.kernels.planes import blurred, gaussian_taps
+from flowkit.core.normalisation.holes import filled
+from flowkit.core.pairs import luma
 from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.settings import Data
-from flowkit.normalisation.holes import filled
-from flowkit.pairs import luma
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.median import median
+from flowkit.imageops.planes import blurred, gaussian_taps
 
 _REACH = 4.0
 """A shorter Gaussian has less than its nominal variance."""

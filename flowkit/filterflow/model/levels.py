@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import blurred, halved
+from flowkit.core.normalisation.holes import filled
+from flowkit.core.pairs import full_scale, luma
 from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.kernel_matrix import KernelMatrix
-from flowkit.filterflow.model.problem import Evidence
+from flowkit.filterflow.model.problem import Linearisation
 from flowkit.filterflow.model.smoothing import local_slopes
-from flowkit.filterflow.model.splines import Spline
-from flowkit.normalisation.holes import filled
-from flowkit.pairs import full_scale, luma
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import blurred, halved
+from flowkit.imageops.splines import Spline
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
@@ -61,7 +61,7 @@ def level_count(shape: tuple[int, ...], least_side: int) -> int:
     return max(1, (min(shape[-2:]) // least_side).bit_length())
 
 
-class Level:
+class ModelLevel:
     def __init__(self, model: "Model", images: Images, workers: Workers) -> None:
         self._model, self._images, self._workers = model, images, workers
         self.first, self.shape = images.first, images.first.shape[1:]
@@ -99,7 +99,7 @@ class Level:
             seen &= blurred(hidden, 1.0, self._workers)[0] < 0.01  # Features reach this far.
         return seen
 
-    def evidence(self, flow: np.ndarray, maps: np.ndarray | None) -> Evidence:
+    def evidence(self, flow: np.ndarray, maps: np.ndarray | None) -> Linearisation:
         """The round that begins at `flow`. Without `maps`, K begins with a search."""
         model, workers = self._model, self._workers
         visible = self.visible(flow).astype(np.float32)
@@ -117,7 +117,7 @@ class Level:
             maps, limits, effects = (
                 np.zeros((*self.shape, 0, *more), np.float32) for more in ((), (2,), (len(first),))
             )
-        return Evidence(first, second, flow, shift, slopes, visible, maps, limits, effects)
+        return Linearisation(first, second, flow, shift, slopes, visible, maps, limits, effects)
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         """(H, W): how badly the features around each pixel match under `flow`."""

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers, helper, kernel
-from flowkit.filterflow.kernels.planes import blurred, doubled_flow, pyramid
+from flowkit.core.pairs import luma
 from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.levels import level_count
 from flowkit.filterflow.model.smoothing import plain_median
-from flowkit.pairs import luma
+from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.planes import blurred, doubled_flow, pyramid
 
 _LEAST_SIDE = 4
 _WARPS = 4

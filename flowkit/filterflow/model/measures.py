@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers, kernel
-from flowkit.filterflow.kernels.simd import ramp, read, spread, total, write
 from flowkit.filterflow.model.frank_wolfe import (
     GROUP_SMOOTHING,
     as_motion,
@@ -17,6 +15,8 @@ from flowkit.filterflow.model.frank_wolfe import (
 )
 from flowkit.filterflow.model.problem import GLOBAL, LOCAL, NO_FIELD, Problem
 from flowkit.filterflow.model.settings import TAP_GROUP
+from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.simd import ramp, read, spread, total, write
 
 
 class Measures(NamedTuple):

@@ -3,21 +3,24 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 
 import numpy as np
 
-from flowkit.checks import Checked
-from flowkit.errors import InputError
-from flowkit.filterflow.estimator import FilterEstimate, FilterFlow
-from flowkit.filterflow.guesses import checked_guess
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import closest_marked, interleaved, planes_of
+from flowkit.classical.job import new_job
+from flowkit.classical.settings import SolverSettings
+from flowkit.core.checks import Checked
+from flowkit.core.errors import InputError
+from flowkit.core.pairs import checked_pair
+from flowkit.core.parallel import checked_threads
+from flowkit.filterflow.estimate import FilterEstimate
 from flowkit.filterflow.model import settings
 from flowkit.filterflow.model.checker import check_term
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.solver import solve
 from flowkit.filterflow.model.state import Constraint, State, Term
-from flowkit.pairs import checked_pair
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import interleaved
 
 _MAPS = ("log_gain", "blur")
 
@@ -103,16 +106,17 @@ class Model(Checked):
     ) -> ModelEstimate:
         """Solve from `init`, or else from the `default` preset. Arguments are `FilterFlow`'s."""
         mode = "affine" if self.shared else "stereo" if self.along_rows else "flow"
-        starter = FilterFlow(mode, threads=threads)
         first, second = checked_pair(first, second, same_size=not self.shared)
         settings.check_memory(first.shape[0], first.shape[1], self.rows, self.window)
-        if init is None:
-            init = starter.estimate(first, second, ignore=ignore).flow
-        start = checked_guess(init, first)
-        if not self.shared:
-            start = start.reshape(2, -1).take(closest_marked(np.isfinite(start[0])), axis=1)
-        with Workers(starter.threads) as workers:
-            images = Images(*planes_of(first, second, workers, ignore))
+        with Workers(checked_threads(threads)) as workers:
+            same_size = not self.shared
+            job = new_job(
+                first, second, SolverSettings(), workers, init, ignore, same_size=same_size
+            )
+            start = job.guess if self.shared else job.dense_guess()
+            if start is None:
+                start = import_module(f"flowkit.classical.{mode}.mode").solve(job).flow
+            images = Images(job.first, job.second, job.ignored)
             if self.maps:
                 images = Images.raw((first, second), images.ignored)
             found = solve(self, images, start, workers, on_progress)

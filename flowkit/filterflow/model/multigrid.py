@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowkit.filterflow.kernels.jit import Workers, helper, kernel
-from flowkit.filterflow.kernels.simd import ramp, read, spread, where, write
 from flowkit.filterflow.model.frank_wolfe import (
     centroid_pull,
     field_gradient,
@@ -18,6 +16,8 @@ from flowkit.filterflow.model.frank_wolfe import (
     neighbours,
 )
 from flowkit.filterflow.model.problem import GLOBAL, NO_FIELD, Problem
+from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.simd import ramp, read, spread, where, write
 
 _ITERATIONS, _SWEEPS = 4, 2
 _DAMPING = np.float32(1e-4)

@@ -1,17 +1,8 @@
-"""The paper's three models, and the `paper` preset, which solves them."""
+"""The paper's three models."""
 
-from dataclasses import replace
-
-import numpy as np
-
-from flowkit.checks import check_choice
-from flowkit.filterflow.job import Job
-from flowkit.filterflow.model.levels import Images
-from flowkit.filterflow.model.lucas_kanade import lucas_kanade
+from flowkit.core.checks import check_choice
 from flowkit.filterflow.model.model import Model
-from flowkit.filterflow.model.settings import MOST_LEVELS, MOST_WEIGHT, PaperSettings
-from flowkit.filterflow.model.smoothing import with_steps_of
-from flowkit.filterflow.model.solver import Optimum, solve
+from flowkit.filterflow.model.settings import PaperSettings
 from flowkit.filterflow.model.state import Term
 from flowkit.filterflow.model.terms import (
     AffineSmoothness,
@@ -45,24 +36,3 @@ def paper_model(mode: str = "flow", paper: PaperSettings | None = None) -> Model
         resample=paper.resample or mode == "affine",
         **{name: getattr(paper, name) for name in shared},
     )
-
-
-def solve_by_paper(job: Job, guess: np.ndarray | None, usual: np.ndarray | None = None) -> Optimum:
-    """From a dense (2, H, W) guess; or else from the `default` preset's flow, or Lucas–Kanade."""
-    settings, paper = job.settings, job.settings.paper
-    assert paper
-    smoothness = min(paper.smoothness * (settings.smoothness or 1), MOST_WEIGHT)
-    model = paper_model(settings.mode, replace(paper, smoothness=smoothness))
-    if guess is not None:
-        start = guess
-    elif usual is not None and not paper.lucas_kanade:
-        start, model = usual, replace(model, levels=paper.levels or 1)
-    else:
-        start = lucas_kanade(job.first, job.second, job.workers, along_rows=model.along_rows)
-        model = replace(model, levels=paper.levels or MOST_LEVELS)
-    found = solve(
-        model, Images(job.first, job.second, job.ignored), start, job.workers, job.progress
-    )
-    if model.along_rows and start is usual:
-        found.flow[0] = with_steps_of(start[0], found.flow[0])
-    return found

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from flowkit.filterflow.kernels.jit import Workers, kernel
 from flowkit.filterflow.model.settings import TAP_GROUP, stored_shape
+from flowkit.imageops.jit import Workers, kernel
 
 NO_FIELD, LOCAL, GLOBAL = range(3)
 """No affine motions; one a pixel, tied to its neighbours'; one a pixel, tied to a shared one."""
@@ -17,7 +17,7 @@ _BOUND_MARGIN = 4
 """Steps toward the ball's surface zigzag unless the motions lie well inside it."""
 
 
-class Evidence(NamedTuple):
+class Linearisation(NamedTuple):
     """What one round compares. Planes are (·, H, W), and all arrays are float32."""
 
     first: np.ndarray
@@ -99,7 +99,9 @@ def unused(dimensions: int) -> np.ndarray:
     return np.zeros((0,) * dimensions, np.float32)
 
 
-def pose(evidence: Evidence, field_kind: int, rows: int, window: int, workers: Workers) -> Problem:
+def pose(
+    evidence: Linearisation, field_kind: int, rows: int, window: int, workers: Workers
+) -> Problem:
     """Centre the windows on the flow, and start from the bilinear filters that give it."""
     (channels, height, width), count = evidence.first.shape, evidence.maps.shape[2]
     margins = (0, 0), (window, window), (window, window + TAP_GROUP)

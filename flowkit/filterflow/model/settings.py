@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from flowkit.checks import Checked
-from flowkit.errors import InputError
+from flowkit.core.checks import Checked
+from flowkit.core.errors import InputError
 
 Data = Literal["features", "grey"]
 Step = Literal["pairwise", "scheduled"]

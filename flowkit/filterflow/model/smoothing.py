@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.median import weighted_median
-from flowkit.filterflow.kernels.planes import blurred, doubled, halved
-from flowkit.filterflow.variational.occlusion import occluded
+from flowkit.classical.variational.occlusion import occluded
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.median import weighted_median
+from flowkit.imageops.planes import blurred, doubled, halved
 
 _FINE_SIGMA, _BROAD_SIGMA = 1.0, 6.0
 """At half size."""

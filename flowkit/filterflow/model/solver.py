@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from flowkit.errors import InputError, RunError
-from flowkit.filterflow.filters import bilinear_filters
-from flowkit.filterflow.kernels.geometry import fitted_matrix, matrix_flow
-from flowkit.filterflow.kernels.jit import Workers
-from flowkit.filterflow.kernels.planes import blurred, doubled_flow, halved
+from flowkit.core.errors import InputError, RunError
 from flowkit.filterflow.model.consensus import shared_matrix
 from flowkit.filterflow.model.constraints import feasible
 from flowkit.filterflow.model.descent import Descent
-from flowkit.filterflow.model.levels import Images, Level, level_count
+from flowkit.filterflow.model.levels import Images, ModelLevel, level_count
 from flowkit.filterflow.model.multigrid import joint_step
 from flowkit.filterflow.model.problem import filter_matrix
 from flowkit.filterflow.model.settings import check_memory
 from flowkit.filterflow.model.smoothing import guided_median, plain_median
 from flowkit.filterflow.model.state import State
+from flowkit.imageops.filters import bilinear_filters
+from flowkit.imageops.geometry import fitted_matrix, matrix_flow
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import blurred, doubled_flow, halved
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
@@ -122,21 +122,21 @@ def solve(
 
 def _pyramid(
     model: "Model", images: Images, start: np.ndarray, workers: Workers
-) -> list[tuple[Level, np.ndarray]]:
+) -> list[tuple[ModelLevel, np.ndarray]]:
     """Each level with its own copy of the start, finest first. 0 levels are as many as it needs."""
     side = _LEAST_AFFINE_SIDE if model.shared else _LEAST_SIDE
     most = min(level_count(planes.shape, side) for planes in images[:2])
-    levels = [(Level(model, images, workers), start)]
+    levels = [(ModelLevel(model, images, workers), start)]
     while len(levels) < min(model.levels or most, most):
         if not model.levels and levels[-1][0].settled(start):
             break
         images, start = images.halved(workers), halved(start, workers) / 2
-        levels.append((Level(model, images, workers), start))
+        levels.append((ModelLevel(model, images, workers), start))
     return levels
 
 
 def _handed_down(
-    model: "Model", level: Level, coarser: np.ndarray, start: np.ndarray, workers: Workers
+    model: "Model", level: ModelLevel, coarser: np.ndarray, start: np.ndarray, workers: Workers
 ) -> np.ndarray:
     """The coarser result is smoother, but has lost the start's small objects."""
     flow = doubled_flow(coarser, level.shape, workers)
@@ -149,7 +149,7 @@ def _handed_down(
 
 
 def _outcome(
-    model: "Model", level: Level, descent: Descent, workers: Workers, *, last: bool
+    model: "Model", level: ModelLevel, descent: Descent, workers: Workers, *, last: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The flow and K's parameters that a round hands on."""
     problem = descent.problem

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 
 VARIABLES = ("flow", "filters", "log_gain", "blur")
 """A term may rise or fall with these."""

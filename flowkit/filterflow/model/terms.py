@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from flowkit.checks import Checked
-from flowkit.errors import InputError
+from flowkit.core.checks import Checked
+from flowkit.core.errors import InputError
 from flowkit.filterflow.model.settings import Rate, Weight
 from flowkit.filterflow.model.state import Penalty, State
 

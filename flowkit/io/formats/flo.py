@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.io.formats.samples import check_range, read_rest, with_unknowns
 
 _HEADER = struct.Struct("<4sii")

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.io import png
 from flowkit.io.formats.samples import check_range
 from flowkit.io.marks import DRAWN

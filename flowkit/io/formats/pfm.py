@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.io.formats.samples import read_rest, with_unknowns
 
 _HEADER = re.compile(

@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from flowkit.errors import InputError
-from flowkit.limits import check_size
+from flowkit.core.errors import InputError
+from flowkit.core.limits import check_size
 
 LARGEST = float(np.finfo(np.float32).max)
 

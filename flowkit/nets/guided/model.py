@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from flowkit.nets.guided.evidence import local_correlation
-from flowkit.nets.guided.steps import WIDTH, Encoder, Fusion, Level, Step
+from flowkit.nets.guided.steps import WIDTH, FlowChoice, GuidedEncoder, GuidedLevel, GuidedStep
 from flowkit.nets.guided.upsampler import Upsampler
 from flowkit.nets.model import FlowModel, Pass
 from flowkit.nets.pyramid.matching import STRIDE, expected_offset
@@ -38,7 +38,7 @@ class GuidedModel(FlowModel):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.encoder, self.fusion, self.step = Encoder(), Fusion(), Step()
+        self.encoder, self.fusion, self.step = GuidedEncoder(), FlowChoice(), GuidedStep()
         self.upsampler = Upsampler()
 
     def flows(self, first: Tensor, second: Tensor, run: Pass) -> Iterator[Tensor]:
@@ -95,7 +95,7 @@ class GuidedModel(FlowModel):
         self.step.compile(backend=backend)
 
 
-def _best_shifts(level: Level) -> Tensor:
+def _best_shifts(level: GuidedLevel) -> Tensor:
     """For each cell, the soft peak of the correlation summed over the cells around it."""
     source, target = (x - x.mean((2, 3), keepdim=True) for x in (level.source, level.target))
     sums = F.avg_pool2d(local_correlation(source, target), _SEARCH_CELLS, 1, _SEARCH_CELLS // 2)

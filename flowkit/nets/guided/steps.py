@@ -29,7 +29,7 @@ _SMALL_MOTION = 0.05
 """In cells: differences of flow below this look alike."""
 
 
-class Level(NamedTuple):
+class GuidedLevel(NamedTuple):
     """What stays fixed through a level's steps."""
 
     grid: Grid
@@ -42,7 +42,7 @@ class Level(NamedTuple):
     """(B, K, h, w): zero for a neighbour that looks the same, down to −2."""
 
 
-class Encoder(nn.Module):
+class GuidedEncoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
@@ -56,7 +56,7 @@ class Encoder(nn.Module):
         self.appearance = nn.Conv2d(_ENCODER_WIDTH, _APPEARANCE, 1)
         self.depth_bias = nn.Parameter(torch.zeros(_TOLD_DEPTHS * WIDTH))
 
-    def forward(self, images: Tensor, both: bool, depth: int) -> Level:
+    def forward(self, images: Tensor, both: bool, depth: int) -> GuidedLevel:
         """`images` holds the first frames and then the second ones, halved `depth` times."""
         contrast = local_contrast(images)
         planes = torch.stack([*contrast.unbind(1), *images.unbind(1)], 3)
@@ -65,7 +65,7 @@ class Encoder(nn.Module):
         context = self.context(own.relu())
         bias = self.depth_bias.view(-1, WIDTH, 1, 1)[min(depth, _TOLD_DEPTHS - 1)]
         appearance = unit(to_planar(self.appearance, own))
-        return Level(
+        return GuidedLevel(
             Grid(x),
             *directed(unit(to_planar(self.features, x)), both),
             LucasKanade(*directed(contrast, both), interpolation="bicubic"),
@@ -83,7 +83,7 @@ class Decider(nn.Module):
         self.trunk, self.head = Residual(WIDTH, *dilations), small_head(WIDTH, bias)
 
     def forward(
-        self, evidence: list[Tensor], level: Level, hidden: Tensor
+        self, evidence: list[Tensor], level: GuidedLevel, hidden: Tensor
     ) -> tuple[Tensor, Tensor]:
         x = from_planar(self.evidence, evidence, level.context.dtype)
         x = self.trunk(x.add_(level.context).add_(self.memory(hidden)))
@@ -91,7 +91,7 @@ class Decider(nn.Module):
         return hidden, to_planar(self.head, hidden.relu())
 
 
-class Fusion(nn.Module):
+class FlowChoice(nn.Module):
     """Chooses, cell by cell, between the coarser level's flow and the start's."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ class Fusion(nn.Module):
         self.decide = Decider(17, (2,), torch.tensor([0.3]))
 
     def forward(
-        self, level: Level, hidden: Tensor, flow: Tensor, start: Tensor
+        self, level: GuidedLevel, hidden: Tensor, flow: Tensor, start: Tensor
     ) -> tuple[Tensor, Tensor]:
         """`start` holds each cell's mean flow, mean confidence and roughness."""
         offered, trust = start.split(2, 1)
@@ -119,7 +119,7 @@ class Fusion(nn.Module):
         return hidden, torch.lerp(flow, offered, (3 * logit).sigmoid())
 
 
-class Step(nn.Module):
+class GuidedStep(nn.Module):
     """Moves each cell by what the images show, then fits it to the neighbours that it trusts."""
 
     def __init__(self) -> None:
@@ -130,7 +130,7 @@ class Step(nn.Module):
         self.decide = Decider((2 * RADIUS + 1) ** 2 + 4 * len(NEIGHBOURS) + 12, (1, 2, 4), bias)
         self.log_peak_gain = nn.Parameter(torch.tensor(2.5))
 
-    def forward(self, level: Level, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, level: GuidedLevel, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         grid = level.grid
         with torch.no_grad(), full_precision(flow):
             present = grid.absent == 0

@@ -12,7 +12,14 @@ from torch.nn import functional as F
 from flowkit.nets.devices import full_precision
 from flowkit.nets.guided.detail import CONTROLS, detail
 from flowkit.nets.guided.evidence import adjacent, log_length
-from flowkit.nets.guided.steps import WIDTH, Level, bounded, from_planar, small_head, to_planar
+from flowkit.nets.guided.steps import (
+    WIDTH,
+    GuidedLevel,
+    bounded,
+    from_planar,
+    small_head,
+    to_planar,
+)
 from flowkit.nets.model import pixel_grid
 from flowkit.nets.pyramid.matching import STRIDE, sampled, size_tensor
 from flowkit.nets.pyramid.model import bilinear_logits
@@ -36,7 +43,7 @@ class Upsampler(nn.Module):
 
     def forward(
         self,
-        level: Level,
+        level: GuidedLevel,
         hidden: Tensor,
         flow: Tensor,
         frames: tuple[Tensor, Tensor],

@@ -37,7 +37,7 @@ _COARSEST_SIDE = 8 * STRIDE
 _MOST_STEP_FACTOR = 4
 
 
-class Level(NamedTuple):
+class PyramidLevel(NamedTuple):
     """What stays fixed through a level's steps, for the source frames."""
 
     cells: Cells
@@ -70,7 +70,7 @@ class LevelEncoder(nn.Module):
         self.features = nn.Conv2d(_WIDTH, _FEATURES, 1)
         self.context = nn.Conv2d(_WIDTH, _WIDTH + _APPEARANCE, 1)
 
-    def forward(self, images: Tensor, both: bool) -> Level:
+    def forward(self, images: Tensor, both: bool) -> PyramidLevel:
         """`images` holds the first frames and then the second ones."""
         contrast = local_contrast(images)
         x = self.trunk(
@@ -81,7 +81,7 @@ class LevelEncoder(nn.Module):
             [_WIDTH, _APPEARANCE], 1
         )
         appearance = unit(appearance).contiguous()
-        return Level(
+        return PyramidLevel(
             cells,
             Similarity(*directed(unit(self.features(x)), both), cells),
             LucasKanade(*directed(contrast, both)),
@@ -90,7 +90,7 @@ class LevelEncoder(nn.Module):
         )
 
 
-class Step(nn.Module):
+class PyramidStep(nn.Module):
     """The constants that scale its evidence bring each kind to a range of about one."""
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class Step(nn.Module):
             distances = torch.tensor(NEIGHBOURS).abs().amax(1)
             self.head.get_parameter("bias").copy_(F.pad(-0.13 * distances, (5, 0)))
 
-    def forward(self, level: Level, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, level: PyramidLevel, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         cells, (peak_gain, score_gain, affinity_gain) = level.cells, self.log_gains.exp()
         positions, candidates = cells.grid + flow, cells.around(flow)
         x, y = (candidates + cells.grid[:, None]).round().unbind(1)
@@ -160,7 +160,7 @@ class PyramidModel(FlowModel):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.encoder, self.step = LevelEncoder(), Step()
+        self.encoder, self.step = LevelEncoder(), PyramidStep()
         last = nn.Conv2d(64, 9 * STRIDE**2, 1)
         last.bias = nn.Parameter(bilinear_logits())
         self.upsampler = nn.Sequential(nn.Conv2d(2 * _WIDTH, 64, 1), nn.ReLU(), last)

@@ -14,13 +14,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
+from flowkit.core.types import PathLike
 from flowkit.io.files import decoding, opened
 from flowkit.nets.model import FlowModel
 from flowkit.nets.settings import Inference
 from flowkit.nets.weights import hub, published
 from flowkit.nets.weights.files import METADATA_KEY, RUN_WEIGHTS, parse_header, restore
-from flowkit.types import PathLike
 
 BUNDLED_WEIGHTS = Path(__file__).parents[1] / "bundled.safetensors"
 MAX_BYTES = 1 << 30

@@ -14,12 +14,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from flowkit.errors import InputError, RunError
+from flowkit.core.errors import InputError, RunError
+from flowkit.core.types import PathLike
 from flowkit.io.files import write_atomically
 from flowkit.nets.architectures import build
 from flowkit.nets.model import FlowModel
 from flowkit.nets.settings import Architecture, Inference
-from flowkit.types import PathLike
 
 FORMAT_VERSION = 1
 METADATA_KEY = "flowkit"

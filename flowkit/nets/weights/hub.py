@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.io.files import opened
 
 BASE_URL = "https://download.pytorch.org/models/"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from flowkit.errors import InputError
+from flowkit.core.errors import InputError
 from flowkit.nets.settings import Architecture, Inference, Norm
 
 _FROM_TORCHVISION = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flowkit.brightflow.config.settings import Recipe, changed
-from flowkit.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.files import decoding, opened
 
 _BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -20,7 +20,7 @@ _LARGEST = 1 << 20
 
 
 @dataclass(frozen=True)
-class Layer:
+class RecipeLayer:
     source: str
     """A recipe's name, a file or an option, for messages."""
     table: dict[str, Any]
@@ -31,7 +31,7 @@ class Layer:
         return self.source in _BUILT_IN and not self.is_option
 
 
-def read_layer(source: str) -> Layer:
+def read_layer(source: str) -> RecipeLayer:
     """A built-in recipe by name, or a TOML file."""
     if source not in _BUILT_IN and not Path(source).exists():
         raise InputError(f"{source}: no such recipe; give a TOML file or {', '.join(RECIPES)}")
@@ -39,17 +39,17 @@ def read_layer(source: str) -> Layer:
         content = stream.read(_LARGEST + 1)
         if len(content) > _LARGEST:
             raise InputError("it is over the limit of 1 MiB for a recipe")
-        return Layer(source, tomllib.loads(content.decode("utf-8-sig")))
+        return RecipeLayer(source, tomllib.loads(content.decode("utf-8-sig")))
 
 
-def setting_layer(source: str, name: str, value: Any) -> Layer:
+def setting_layer(source: str, name: str, value: Any) -> RecipeLayer:
     """One setting, by its dotted name."""
     for key in reversed(name.split(".")):
         value = {key: value}
-    return Layer(source, value, is_option=True)
+    return RecipeLayer(source, value, is_option=True)
 
 
-def assignment_layer(assignment: str) -> Layer:
+def assignment_layer(assignment: str) -> RecipeLayer:
     """`section.name=VALUE`. A shell strips quotes, so a value that is not TOML is text."""
     name, equals, text = (part.strip() for part in assignment.partition("="))
     source = f"{setting('set')} {assignment}"
@@ -63,8 +63,8 @@ def assignment_layer(assignment: str) -> Layer:
 
 
 def default_layers(
-    chosen: Sequence[Layer], dataset: str, *, cuda: bool, start: str | None
-) -> list[Layer]:
+    chosen: Sequence[RecipeLayer], dataset: str, *, cuda: bool, start: str | None
+) -> list[RecipeLayer]:
     """What lies under the user's choices: nothing, if they name a complete recipe.
 
     `start` is the architecture of the weights to fine-tune.
@@ -82,7 +82,7 @@ def default_layers(
     return list(map(read_layer, names + ["supervised"] * (teacher == "truth")))
 
 
-def in_order(chosen: Sequence[Layer]) -> list[Layer]:
+def in_order(chosen: Sequence[RecipeLayer]) -> list[RecipeLayer]:
     """The user's layers as they apply. No option may undo another, or have its steps scaled."""
     options = [layer for layer in chosen if layer.is_option]
     given: dict[str, tuple[Any, str]] = {}
@@ -95,7 +95,7 @@ def in_order(chosen: Sequence[Layer]) -> list[Layer]:
     return [layer for layer in chosen if not layer.is_option] + options
 
 
-def compose(layers: Iterable[Layer], base: Recipe | None = None) -> Recipe:
+def compose(layers: Iterable[RecipeLayer], base: Recipe | None = None) -> Recipe:
     """Apply layers in order. One that sets `schedule.steps` scales the schedule beneath it."""
     recipe = base or Recipe()
     for layer in layers:

@@ -1,0 +1,105 @@
+"""Fit the weights of flow's confidence to generated scenes, clean and damaged."""
+
+import json
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import damage
+from flowkit.classical.flow.confidence import cues
+from flowkit.classical.flow.correspondence import correspond
+from flowkit.classical.flow.presets import FLOW_PRESETS
+from flowkit.classical.flow.solver import Stages, dense_flow
+from flowkit.classical.job import new_job
+from flowkit.classical.settings import SolverSettings
+from flowkit.datasets.synthetic import SceneSettings, flow_scene
+from flowkit.imageops.jit import Workers
+
+SCENES, SEEDS_A_SCENE, UNITS = 360, 1500, 24
+_MARGIN = 0.15
+"""Taken off the log odds, since real pairs go wrong a little more often than generated ones."""
+_THRESHOLDS = 0.125, 0.25, 0.5, 1, 2, 4, 8
+"""One score must rank the errors at all of these, and not only at a pixel."""
+
+
+def examples(seed: int, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """The cues and the errors at some seeds of one scene."""
+    rng = np.random.default_rng(seed)
+    settings = SceneSettings(
+        width=512, height=288, motion=2 ** rng.uniform(3, 7), objects=12, procedural=0.4
+    )
+    kind = {"hard": True} if seed % 4 else {"varied": True, "travel": seed % 8 == 0}
+    scene = flow_scene(10_000 + seed, replace(settings, **kind))
+    images = [scene.first, scene.second]
+    harms = [
+        lambda image: damage.noise(image, rng, 2 ** (seed % 9 / 2)),
+        lambda image: damage.jpeg(image, rng, 8 + seed % 7 * 6),
+        lambda image: damage.dark(image, rng, 20 + seed % 7 * 15),
+        lambda image: damage.blur(image, rng, 5 + seed % 5 * 2),
+        lambda image: damage.noise(image, rng, 1.5),
+        lambda image: image,
+    ]
+    images = list(map(harms[rng.integers(len(harms))], images))
+    job = new_job(*images, SolverSettings(), workers)
+    effort = FLOW_PRESETS["fast" if seed % 5 == 0 else "default"]
+    found = correspond(job, effort)
+    dense = dense_flow(found, job, effort, Stages())
+    planes = cues(dense, workers)
+    if found.matrix is not None:
+        return np.empty((0, len(planes)), np.float32), np.empty(0, np.float32)
+    i, j = (
+        rng.integers(count * 3 * 2**found.level, size=SEEDS_A_SCENE) for count in planes.shape[1:]
+    )
+    y, x = np.minimum(i, settings.height - 1), np.minimum(j, settings.width - 1)
+    flow = dense.flow[:, y >> dense.level, x >> dense.level].T * 2**dense.level
+    spacing = found.matches.stride * 2**found.level
+    return planes[:, i // spacing, j // spacing].T, np.hypot(*(flow - scene.flow[y, x]).T)
+
+
+def fitted(
+    inputs: np.ndarray, errors: np.ndarray, steps: int = 6000, thresholds: tuple = _THRESHOLDS
+) -> dict[str, list]:
+    """Ordinal regression: every threshold's chance is a rising function of the one score."""
+    torch.manual_seed(0)
+    values, mean = torch.from_numpy(inputs), torch.from_numpy(inputs.mean(axis=0))
+    within = torch.from_numpy(errors[:, None] < np.array(thresholds)).float()
+    hidden, output = torch.nn.Linear(inputs.shape[1], UNITS), torch.nn.Linear(UNITS, 1)
+    offsets = torch.nn.Parameter(torch.tensor(thresholds).log())
+    weights = [*hidden.parameters(), *output.parameters()]
+    optimiser = torch.optim.AdamW(
+        [{"params": weights, "weight_decay": 0.05}, {"params": offsets, "weight_decay": 0}], 0.01
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(steps):
+        batch = torch.randint(len(values), (1024,))
+        logits = (
+            output(hidden(values[batch] - mean).relu()) + offsets - offsets[thresholds.index(1)]
+        )
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, within[batch]).backward()
+        optimiser.step()
+        schedule.step()
+    layer = torch.vstack([hidden.weight.T, hidden.bias - hidden.weight @ mean])
+    last = torch.cat([output.weight[0], output.bias])
+    return {
+        "hidden": layer.double().round(decimals=4).tolist(),
+        "output": last.double().round(decimals=4).tolist(),
+    }
+
+
+def main() -> None:
+    with Workers(1) as workers:
+        inputs, errors = map(
+            np.concatenate, zip(*(examples(seed, workers) for seed in range(SCENES)), strict=True)
+        )
+    target = Path(str(files("flowkit.classical.flow") / "confidence.json"))
+    weights = fitted(inputs, errors)
+    weights["output"][-1] = round(weights["output"][-1] - _MARGIN, 4)
+    target.write_text(json.dumps(weights) + "\n")
+
+
+if __name__ == "__main__":
+    main()

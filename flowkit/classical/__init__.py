@@ -1,0 +1,1 @@
+"""The conventional solvers behind the presets `fast` and `default`."""

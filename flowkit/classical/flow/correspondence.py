@@ -1,0 +1,179 @@
+"""Finding the size, and the alignment, at which two images match, or that they do not."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flowkit.classical.flow.presets import FlowPreset
+from flowkit.classical.flow.views import View, aligned_view
+from flowkit.classical.job import Job
+from flowkit.classical.matching.matcher import matching_level, search_levels
+from flowkit.classical.matching.patchmatch import MatchLevel
+from flowkit.classical.matching.reliability import Matches, reliable_matches
+from flowkit.imageops.geometry import matrix_between, projected, resizing
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.noise import blockiness, denoised, noise_sigma
+from flowkit.imageops.planes import blurred, pyramid
+
+_BLOCKY = 0.0045
+_BLOCK_NOISE, _BLOCK_SMOOTHING = 5.0, 4.0
+"""The noise that blocks amount to, and that is filtered out, for each unit of blockiness."""
+_GRAINY = 0.015
+_NOISES, _SHARES = (0.003, 0.008, 0.028, 0.035), (0.6, 0.38, 0.38, 0.8)
+"""A size is worth matching if it keeps this share of the evidence at half of it, at each noise.
+Blur leaves no grain and no fine detail, whereas mild grain leaves the detail worth having."""
+_SHARE_BELOW, _SCANT = 0.45, 0.08
+"""The same for halving again, which only scant evidence calls for."""
+_CRISP = 0.88
+"""Matches this distinct are sharp however few they are, as on a lone object."""
+_WELL_ALIGNED, _DOUBTFUL, _FEW_MATCHES = 0.7, 0.45, 0.25
+_FITTED_SEEDS, _SCATTER = 600, 0.08
+_TURN, _ZOOM = np.radians(8), 1.2
+
+
+class Correspondence(NamedTuple):
+    first: View
+    second: View
+    level: int
+    """How often the images were halved for matching."""
+    search: MatchLevel
+    matches: Matches
+    noise: float = 0.0
+    """At full size, where it is what limits the matches."""
+    damaged: bool = False
+    """Whether noise, blur or compression hides the finest detail."""
+    matrix: np.ndarray | None = None
+    """Where `second` is the second image warped onto the first, the 3×3 matrix that did it."""
+
+    def reversed(self, workers: Workers) -> "Correspondence":
+        search = self.search.reversed()
+        own, other = (view.ignored_share(self.level) for view in (self.second, self.first))
+        matches = usable_matches(search, own, other, workers)
+        return self._replace(first=self.second, second=self.first, search=search, matches=matches)
+
+
+def correspond(job: Job, preset: FlowPreset) -> Correspondence:
+    """Match the images as they are; if little matches, also turned and zoomed onto each other."""
+    ignored = job.ignored or (None, None)
+    first, second = (
+        View(job.first, ignored[0], job.workers),
+        View(job.second, ignored[1], job.workers),
+    )
+    found = _at_best_size(first, second, job.dense_guess(), job, preset)
+    for matrix in filter(_turns_or_zooms, _global_motions(found, job, preset)):
+        aligned = aligned_view(second, matrix, job.workers)
+        turned = _at_best_size(first, aligned, None, job, preset)._replace(matrix=matrix)
+        if turned.matches.match_score() > 1.1 * found.matches.match_score():
+            return turned
+    return found
+
+
+def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list[np.ndarray]:
+    """The motion that most matches follow or, where they follow none, that oriented corners do."""
+    match_score, level = found.matches.match_score(), found.level
+    if match_score >= _WELL_ALIGNED:
+        return []
+    rough = _followed_motion(found.matches) if match_score >= _FEW_MATCHES else []
+    # At a reduced size, a grid of round things also matches its own turned copy.
+    if not rough or (found.damaged and match_score < _DOUBTFUL):
+        from flowkit.classical.affine.ransac import rough_matrices
+
+        level = matching_level(job.first.shape[1:], preset.skipped_levels)
+        one, other = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
+        rough = rough_matrices(one, other, job.workers)[:1]
+    return [resizing(2.0**level) @ matrix @ resizing(0.5**level) for matrix in rough]
+
+
+def _followed_motion(matches: Matches) -> list[np.ndarray]:
+    """None where the matches scatter, as between round things that look alike at any turn."""
+    step = max(1, round((matches.weights.size / _FITTED_SEEDS) ** 0.5))
+    seeds = np.s_[..., ::step, ::step]
+    # These lie a little off their true places, which alters no turn or zoom.
+    some = Matches(matches.flow[seeds], matches.weights[seeds], matches.stride * step)
+    sources, targets, weights = (values.T for values in some.points())
+    if not len(weights):
+        return []
+    misses = np.zeros(len(weights))
+    for _ in range(3):
+        robust = weights / (1 + (misses / (np.median(misses) + 0.1)) ** 2) ** 2
+        matrix = matrix_between(sources / 1, targets, robust)
+        misses = np.hypot(*(projected(matrix, sources) - targets))
+    return [matrix] if np.quantile(misses, 0.75) < _SCATTER * np.ptp(sources) else []
+
+
+def _at_best_size(
+    first: View, second: View, guess: np.ndarray | None, job: Job, preset: FlowPreset
+) -> Correspondence:
+    """Noise, blur and compression leave more to match at half the size, which is the sign."""
+    workers, shape = job.workers, first.image(0).shape[1:]
+    level, most = (matching_level(shape, skipped) for skipped in (preset.skipped_levels, 3))
+
+    def usable(search: MatchLevel, level: int) -> Matches:
+        return usable_matches(
+            search, first.ignored_share(level), second.ignored_share(level), workers
+        )
+
+    def matched(level: int, noise: float | None) -> tuple[Correspondence, list[MatchLevel]]:
+        start = None if guess is None else pyramid(guess, level + 1, workers)[level] / 2**level
+        one, other = first.image(level), second.image(level)
+        arguments = preset.sweeps, workers, start, job.describer, (noise or 0) / 2**level
+        levels, _ = workers.both(
+            lambda: search_levels(one, other, *arguments),
+            lambda: first.superpixels(level + 1, preset),
+        )
+        matches = usable(levels[0], level)
+        return Correspondence(
+            first, second, level, levels[0], matches, noise or 0.0, noise is not None
+        ), levels
+
+    found, levels = matched(level, None)
+    thorough = not preset.skipped_levels
+    if (
+        not most
+        or found.matches.match_score() >= max(_SHARES)
+        or found.matches.distinctness() >= _CRISP
+    ):
+        return found
+    blocks = max(blockiness(first.image(0)), blockiness(second.image(0))) if thorough else 0
+    if blocks > _BLOCKY:
+        first, second = (
+            View(denoised(view.image(0), _BLOCK_SMOOTHING * blocks, workers), view.ignored, workers)
+            for view in (first, second)
+        )
+        return matched(max(level, 1), _BLOCK_NOISE * blocks)[0]
+    noise = max(noise_sigma(first.image(0)), noise_sigma(second.image(0)), _BLOCK_NOISE * blocks)
+    sharp = float(np.interp(noise, _NOISES, _SHARES)) if thorough else _SHARE_BELOW
+    while found.level < most and (match_score := found.matches.match_score()) < sharp:
+        if found.damaged and match_score >= _SCANT:
+            break
+        if match_score >= sharp * usable(levels[1], found.level + 1).match_score():
+            break
+        (found, levels), sharp = matched(found.level + 1, noise), _SHARE_BELOW
+    return found._replace(noise=noise) if noise > _GRAINY else found
+
+
+def usable_matches(
+    search: MatchLevel,
+    own_ignored: np.ndarray | None,
+    other_ignored: np.ndarray | None,
+    workers: Workers,
+) -> Matches:
+    """The reliable matches whose descriptors see little that is ignored, at either end."""
+    matches = reliable_matches(search, workers)
+    y, x = matches.seeds()
+    if own_ignored is not None:
+        matches.weights[blurred(own_ignored, 3.0, workers)[0, y, x] > 0.1] = 0
+    if other_ignored is not None:
+        u, v = search.forward.offsets[..., 0], search.forward.offsets[..., 1]
+        matches.weights[blurred(other_ignored, 3.0, workers)[0, y + v, x + u] > 0.1] = 0
+    return matches
+
+
+def _turns_or_zooms(matrix: np.ndarray) -> bool:
+    (a, b), (c, d) = matrix[:2, :2]
+    stretches = np.linalg.svd(matrix[:2, :2], compute_uv=False)
+    if not 0.2 < stretches[1] <= stretches[0] < 5:
+        return False
+    return bool(
+        abs(np.arctan2(c - b, a + d)) > _TURN or np.abs(np.log(stretches)).max() > np.log(_ZOOM)
+    )

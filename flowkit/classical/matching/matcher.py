@@ -1,0 +1,57 @@
+"""From two images to reliable matches."""
+
+import numpy as np
+
+from flowkit.classical.matching import patchmatch
+from flowkit.classical.matching.descriptors import Describer
+from flowkit.classical.matching.reliability import Matches, reliable_matches
+from flowkit.classical.matching.repeats import shortest_shift
+from flowkit.imageops.jit import Workers
+
+_MOST_MATCHED_PIXELS = 1_500_000
+"""Larger images are matched at a reduced size, where a descriptor spans more than noise."""
+_LEAST_MATCHED_SIDE = 64
+_HALF_PIXEL_COST = 1600
+"""Another repeat may happen to land closer to a whole pixel, and be cheaper by this much."""
+
+
+def matching_level(shape: tuple[int, ...], skipped: int) -> int:
+    """How often to halve an image before matching it."""
+    wanted = skipped + max(0, int(np.ceil(np.log2(np.prod(shape) / _MOST_MATCHED_PIXELS) / 2)))
+    return max(0, min(wanted, int(np.log2(min(shape) / _LEAST_MATCHED_SIDE))))
+
+
+def find_matches(
+    first: np.ndarray,
+    second: np.ndarray,
+    sweeps: int,
+    workers: Workers,
+    guess: np.ndarray | None = None,
+    describer: Describer | None = None,
+) -> Matches:
+    """Reliable matches between two images, on every third pixel of the first."""
+    levels = search_levels(first, second, sweeps, workers, guess, describer)
+    return reliable_matches(levels[0], workers)
+
+
+def search_levels(
+    first: np.ndarray,
+    second: np.ndarray,
+    sweeps: int,
+    workers: Workers,
+    guess: np.ndarray | None = None,
+    describer: Describer | None = None,
+    noise: float = 0.0,
+) -> list[patchmatch.MatchLevel]:
+    """PatchMatch's levels, finest first. Among repeats, `guess` decides, or else the shortest."""
+    firsts, seconds = (describer or Describer()).pyramids(first, second, workers, noise)
+    levels = patchmatch.search(firsts, seconds, sweeps, workers)
+    if guess is not None:
+        patchmatch.prefer_guess(levels[0], guess, workers)
+    elif (shift := shortest_shift(levels[0])) is not None:
+        guess = np.broadcast_to(shift[:, None, None], (2, *first.shape[1:]))
+        # No sweep follows, as it would wander off to those cheaper repeats.
+        patchmatch.adopt(
+            levels[0], patchmatch.at_guess(levels[0], guess, workers), _HALF_PIXEL_COST
+        )
+    return levels

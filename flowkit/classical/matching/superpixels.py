@@ -1,0 +1,204 @@
+"""SLIC superpixels (Achanta and others, 2012), and the geodesic distances between them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.simd import LANES, load, ramp, spread, store, where
+
+_COMPACTNESS = 0.08
+"""The colour difference that counts as much as one cell's width."""
+_COLOUR_LENGTH, _EDGE_LENGTH, _CONTRAST_POWER = 25.0, 15.0, 1.4
+_MOST_TOUCHING = 16
+_MOST_VISITS = 1500
+"""Bounds each search, which would otherwise cross the whole of an image with few matches."""
+
+
+class Superpixels(NamedTuple):
+    """Superpixel k grew from cell k, in row order, of a square grid."""
+
+    labels: np.ndarray
+    grid: tuple[int, int]
+    centres: np.ndarray
+    """(count, 5): x, y and three colours."""
+    touching: np.ndarray
+    """(count, 16): the superpixels that each one borders, then -1."""
+    lengths: np.ndarray
+    """(count, 16): how far away those are, in cells; a change of colour adds to it."""
+
+
+def slic(image: np.ndarray, size: int, rounds: int, workers: Workers) -> Superpixels:
+    """Local k-means in colour and position (SLIC), from a grid of `size`-pixel cells."""
+    image = _opponent_colours(image)
+    _, height, width = image.shape
+    rows, columns = -(-height // size), -(-width // size)
+    y, x = np.arange(height, dtype=np.int32), np.arange(width, dtype=np.int32)
+    labels = y[:, None] // size * columns + x // size
+    centres = np.zeros((rows * columns, 5), np.float32)
+    _recentre(image, labels, centres)
+    for _ in range(rounds):
+        cells = centres.reshape(rows, columns, 5)
+        workers.run(_assign, height, image, cells, size, (_COMPACTNESS / size) ** 2, labels)
+        _recentre(image, labels, centres)
+
+    touching, edges = _borders(image, labels, len(centres))
+    apart = centres[:, None] - centres.take(touching, axis=0)
+    apart *= apart
+    colour = np.sqrt(sum(apart[..., 2 + c] for c in range(len(image))))
+    contrast = (_COLOUR_LENGTH * colour + _EDGE_LENGTH * edges) ** _CONTRAST_POWER
+    lengths = np.sqrt(apart[..., 0] + apart[..., 1]) / size + contrast
+    return Superpixels(labels, (rows, columns), centres, touching, lengths)
+
+
+def nearest_among(
+    superpixels: Superpixels, wanted: np.ndarray, count: int, workers: Workers
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each superpixel, the `count` closest that are `wanted`, and their distances.
+
+    A list that comes up short is filled with the superpixel itself, at an infinite distance.
+    """
+    found = np.repeat(np.arange(len(wanted), dtype=np.int32)[:, None], count, axis=1)
+    distances = np.full(found.shape, np.inf, np.float32)
+    arguments = superpixels.touching, superpixels.lengths, wanted, found, distances
+    workers.run(_nearest, len(wanted), *arguments, pieces=8)
+    return found, distances
+
+
+def _opponent_colours(image: np.ndarray) -> np.ndarray:
+    if len(image) == 1:
+        return image
+    red, green, blue = image
+    return np.stack([(red + green + blue) / 3, 2 * (red - green), 2 * blue - red - green])
+
+
+@kernel
+def _assign(
+    image: np.ndarray,
+    cells: np.ndarray,
+    size: int,
+    compactness: float,
+    labels: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    channels, _, width = image.shape
+    rows, columns, _ = cells.shape
+    for y in range(start, stop):
+        for x in range(0, width, LANES):
+            xs = ramp(np.float32, LANES) + x
+            best, label = spread(1e30, np.float32, LANES), spread(0, np.int32, LANES)
+            c0, c1 = load(image, (0, y, x)), load(image, (channels // 2, y, x))
+            c2 = load(image, (channels - 1, y, x))
+            for i in range(max(y // size - 1, 0), min(y // size + 2, rows)):
+                for j in range(max(x // size - 1, 0), min((x + LANES - 1) // size + 2, columns)):
+                    dx, dy = xs - cells[i, j, 0], np.float32(y) - cells[i, j, 1]
+                    d0, d1, d2 = c0 - cells[i, j, 2], c1 - cells[i, j, 3], c2 - cells[i, j, 4]
+                    distance = (dx * dx + dy * dy) * compactness + d0 * d0 + d1 * d1 + d2 * d2
+                    closer = (distance < best) & (xs >= (j - 1) * size) & (xs < (j + 2) * size)
+                    best = where(closer, distance, best)
+                    label = where(closer, i * columns + j, label)
+            store(labels, (y, x), label)
+
+
+@kernel
+def _recentre(image: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> None:
+    channels, height, width = image.shape
+    sums = np.zeros((len(centres), 6), np.float32)
+    for y in range(height):
+        for x in range(width):
+            k = np.uint32(labels[y, x])
+            sums[k, 0] += np.float32(x)
+            sums[k, 1] += np.float32(y)
+            sums[k, 2] += image[0, y, x]
+            sums[k, 3] += image[np.uint32(channels // 2), y, x]
+            sums[k, 4] += image[np.uint32(channels - 1), y, x]
+            sums[k, 5] += np.float32(1)
+    for index in range(len(centres)):
+        if sums[index, 5] > 0:
+            for c in range(5):
+                centres[index, c] = sums[index, c] / sums[index, 5]
+
+
+@kernel
+def _borders(image: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which superpixels touch, and the mean change of colour across each border."""
+    channels, height, width = image.shape
+    touching = np.full((count, _MOST_TOUCHING), -1, np.int32)
+    pixels = np.zeros((count, _MOST_TOUCHING), np.float32)
+    edges = np.zeros((count, _MOST_TOUCHING), np.float32)
+    for y in range(height):
+        for x in range(width):
+            for next_y, next_x in ((min(y + 1, height - 1), x), (y, min(x + 1, width - 1))):
+                one, other = labels[y, x], labels[next_y, next_x]
+                if one == other:
+                    continue
+                change = np.float32(0)
+                for c in range(channels):
+                    change += (image[c, y, x] - image[c, next_y, next_x]) ** 2
+                for own, beside in ((np.uint32(one), other), (np.uint32(other), one)):
+                    for k in range(_MOST_TOUCHING):
+                        if touching[own, k] == beside or touching[own, k] < 0:
+                            touching[own, k] = beside
+                            pixels[own, k] += np.float32(1)
+                            edges[own, k] += (np.sqrt(change) - edges[own, k]) / pixels[own, k]
+                            break
+    return touching, edges
+
+
+@helper
+def _push(heap: np.ndarray, size: int, key: int) -> None:
+    while size and heap[np.uint64((size - 1) >> 1)] > key:
+        heap[np.uint64(size)] = heap[np.uint64((size - 1) >> 1)]
+        size = (size - 1) >> 1
+    heap[np.uint64(size)] = key
+
+
+@helper
+def _pop(heap: np.ndarray, size: int) -> None:
+    """Drop the least key, leaving `size` of them."""
+    key, hole, child = heap[size], 0, 1
+    while child < size:
+        child += heap[np.uint64(child + 1)] < heap[np.uint64(child)]
+        heap[np.uint64(hole)] = heap[np.uint64(child)]
+        hole, child = child, 2 * child + 1
+    _push(heap, hole, key)
+
+
+@kernel
+def _nearest(
+    touching: np.ndarray,
+    lengths: np.ndarray,
+    wanted: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Dijkstra's search. A key is the distance, in 256ths, above the superpixel's number."""
+    best = np.empty(len(wanted), np.int64)
+    seen_from = np.full(len(wanted), -1, np.int32)
+    heap = np.empty(_MOST_VISITS * _MOST_TOUCHING + 1, np.int64)
+    for source in range(start, stop):
+        heap[0] = best[source] = seen_from[source] = source
+        size, held, visits = 1, 0, 0
+        while size and held < found.shape[1] and visits < _MOST_VISITS:
+            key = heap[0]
+            size -= 1
+            _pop(heap, size)
+            node, distance = np.uint32(key), key >> 32
+            if key > best[node]:
+                continue
+            visits += 1
+            if wanted[node]:
+                found[source, held], distances[source, held] = node, distance / 256
+                held += 1
+            for k in range(_MOST_TOUCHING):
+                if touching[node, k] < 0:
+                    break
+                beside = np.uint32(touching[node, k])
+                key = (distance + np.int64(lengths[node, k] * np.float32(256))) << 32 | beside
+                if seen_from[beside] != source or key < best[beside]:
+                    seen_from[beside], best[beside] = source, key
+                    _push(heap, size, key)
+                    size += 1

@@ -1,0 +1,110 @@
+"""Variational refinement by warping, after Brox and others (2004), with median filters."""
+
+import numpy as np
+
+from flowkit.classical.matching.interpolation import Field
+from flowkit.classical.variational.data_term import linearise
+from flowkit.classical.variational.occlusion import mismatch, occluded
+from flowkit.classical.variational.relaxation import link_strengths, relax
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.median import median, weighted_median
+from flowkit.imageops.noise import noise_sigma, signal_share
+from flowkit.imageops.planes import blurred
+from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.tone import UNCHANGED, Tone
+
+_BLUR, _GRAIN_BLUR = 0.5, 6.0
+"""Detail as fine as a pixel is aliased, and biases the sub-pixel position unless blurred."""
+_SMOOTHNESS = 1.0
+_NOISY_SMOOTHNESS = 20.0
+_SWEEPS = 6
+_TRUSTED_MISMATCH, _OCCLUDED_TRUST = 0.05, 0.05
+_MEDIAN_STEP = 2
+_TOLERATED_RISE = 1.1
+
+
+class Refiner:
+    """One level's two images, prepared for the steps that compare them pixel by pixel."""
+
+    def __init__(
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        workers: Workers,
+        tone: Tone = UNCHANGED,
+        *,
+        noise: float = 0.0,
+        smoothness: float = 1.0,
+        ignored: tuple[np.ndarray | None, np.ndarray | None] = (None, None),
+    ) -> None:
+        self._sharp, self._workers = first, workers
+        self._noise, self._smoothness = (
+            noise,
+            smoothness * (_SMOOTHNESS + _NOISY_SMOOTHNESS * noise),
+        )
+        sigma = _BLUR + min(_GRAIN_BLUR * noise_sigma(first), _BLUR / 2)
+        self._first = blurred(first, sigma, workers)
+        self._warped = blurred(second, sigma, workers)
+        self._second = Sampler(self._warped, workers, tone)
+        # Derivatives reach past a pixel, so the weights fall beside an ignored one too.
+        own, other = (
+            None if share is None else np.maximum(1 - 8 * blurred(share, 1.0, workers), 0)
+            for share in ignored
+        )
+        self._own_weights = None if own is None else own[0]
+        if noise:
+            signal = signal_share(first, noise, workers)
+            self._own_weights = signal if own is None else signal * own[0]
+        self._other_weights = None if other is None else Sampler(other, workers)
+
+    def refine(self, field: Field, steps: int) -> Field:
+        workers, (flow, slopes) = self._workers, field
+        strengths = link_strengths(self._first, self._smoothness, workers)
+        data = np.empty((5, *flow.shape[1:]), np.float32)
+        relaxed, filtered = np.empty_like(flow), np.empty_like(flow)
+        for _ in range(steps):
+            linearise(
+                self._first,
+                self._second.warp(flow, self._warped),
+                flow,
+                data,
+                workers,
+                self._noise,
+                self._weights(flow),
+            )
+            relax(data, strengths, flow, slopes, _SWEEPS, relaxed, workers)
+            median(relaxed, filtered, workers)
+            flow = filtered
+        return Field(flow, slopes)
+
+    def _weights(self, flow: np.ndarray) -> np.ndarray | None:
+        if self._other_weights is None:
+            return self._own_weights
+        weights = self._other_weights.warp(flow)[0].clip(0, 1)
+        return weights if self._own_weights is None else weights * self._own_weights
+
+    def mismatch(self, flow: np.ndarray) -> np.ndarray:
+        return mismatch(self._first, self._second.warp(flow, self._warped), self._workers)
+
+    def occluded(self, flow: np.ndarray) -> np.ndarray:
+        return occluded(flow, self.mismatch(flow), self._workers)
+
+    def filter_boundaries(
+        self, field: Field, mismatches: np.ndarray, radius: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Move motion boundaries to the image's edges, ignoring pixels that fit badly.
+
+        Returns the flow and its mismatches.
+        """
+        trust = mismatches * mismatches
+        trust += _TRUSTED_MISMATCH**2
+        np.reciprocal(trust, out=trust)
+        trust[occluded(field.flow, mismatches, self._workers)] *= _OCCLUDED_TRUST
+        flow = weighted_median(*field, self._sharp, trust, radius, _MEDIAN_STEP, self._workers)
+        after = self.mismatch(flow)
+        # The median also flattens eddies and ridges, which shows as a worse fit over an area.
+        harm = blurred((after - _TOLERATED_RISE * mismatches)[None], 3.0, self._workers)[0] > 0
+        harm &= np.abs(flow[0] - field.flow[0]) + np.abs(flow[1] - field.flow[1]) < 1
+        np.copyto(flow, field.flow, where=harm)
+        np.copyto(after, mismatches, where=harm)
+        return flow, after

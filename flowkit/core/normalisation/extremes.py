@@ -1,0 +1,125 @@
+"""Telling a picture's own range of values from no-data marks, stamps and hot pixels."""
+
+import numpy as np
+
+from flowkit.core.pairs import full_scale
+
+_SAMPLES = 100_000
+_TAIL = 0.0002
+"""The share of samples at each end of the range that may be hot or dead pixels."""
+_BULK = 0.1
+"""The bulk of a picture lacks this share of its samples at each end."""
+_FAR = 16
+"""Values this many times the bulk's span beyond it are extreme."""
+_NO_DATA_GAP = 2
+_HUGE = 1e30
+_UNEQUAL = 2.5
+"""Two images are stretched apart once their joint span is this many times one's own."""
+_NEIGHBOURS = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
+
+
+class Levels:
+    """The values of an (H, W, C) image outside a mask, from a sparse grid of its pixels."""
+
+    def __init__(self, image: np.ndarray, mask: np.ndarray | None) -> None:
+        step = max(1, round((image.size / _SAMPLES) ** 0.5))
+        if mask is not None and mask[::step, ::step].mean() > 0.9:
+            step = 1
+        # As planes, since NumPy copies three channels at a time several times more slowly.
+        planes = np.ascontiguousarray(np.moveaxis(image[::step, ::step], 2, 0))
+        self.grid = planes.astype(np.result_type(image, np.float32))
+        kept = planes if mask is None else planes[:, ~mask[::step, ::step]]
+        # For 8 and 16 bits, the stable sort is a radix sort.
+        self.values = np.sort(kept, None, stable=image.itemsize <= 2).astype(self.grid.dtype)
+        self.bulk = _trimmed(self.values, _BULK)
+        span = self.bulk[1] - self.bulk[0]
+        reach = _FAR * span if span else np.inf
+        self.fences = self.bulk[0] - reach, self.bulk[1] + reach
+
+    def used_range(self, image: np.ndarray) -> tuple[float, float]:
+        low, high = _trimmed(self.values, _TAIL)
+        if low == high:  # A few dots on a flat ground are the picture, not faults.
+            return float(image.min()), float(image.max())
+        if self.fences[0] <= low and high <= self.fences[1]:
+            return low, high
+        inner = self.values[slice(*np.searchsorted(self.values, self.fences))]
+        far = self.values[(self.values < self.fences[0]) | (self.values > self.fences[1])]
+        if far[0] != far[-1] and not self._bulk_is_a_picture():
+            return low, high  # Stars or cells on a dark ground: the extremes are the picture.
+        # The extremes are clipped, with enough room that they still stand out.
+        bottom, top = _trimmed(inner, 0.01)
+        return max(low, 2 * bottom - top), min(high, 2 * top - bottom)
+
+    def _bulk_is_a_picture(self) -> bool:
+        """In noise, neighbouring pixels differ as much as distant ones."""
+        values = self.grid.clip(*self.bulk)
+        near, far = (np.abs(values[..., lag:] - values[..., :-lag]).mean() for lag in (1, 4))
+        return bool(far > 1.3 * near)
+
+
+def missing_data(image: np.ndarray) -> np.ndarray | None:
+    """(H, W) bool: NaN, infinity, and a no-data mark such as −9999 that lies far below the rest."""
+    if image.dtype.kind in "bu":
+        return None
+    low, high = float(image.min()), float(image.max())
+    missing = np.zeros(image.shape, bool)
+    if not -_HUGE < low <= high < _HUGE:
+        missing = ~np.isfinite(image)
+        huge = np.abs(image, dtype=np.float64) >= _HUGE
+        if np.unique(image[huge & ~missing]).size <= 2:
+            missing |= huge
+        low = float(image.min(where=~missing, initial=np.inf))
+    if low <= -999:
+        rest = image[~missing & (image > low)]
+        least, most = (float(rest.min()), float(rest.max())) if rest.size else (low, low)
+        if 0 < _NO_DATA_GAP * (most - least) < least - low:
+            missing |= image == low
+    return np.asarray(missing.any(axis=2)) if missing.any() else None
+
+
+def defects(first: np.ndarray, second: np.ndarray, *levels: Levels) -> np.ndarray | None:
+    """(H, W) bool: extreme values that stay in place, as hot pixels and a burnt-in stamp do."""
+    if first.shape[:2] != second.shape[:2] or levels[0].fences[1] >= _greatest(first):
+        return None
+    one, other = first.max(axis=2), second.max(axis=2)
+    saturated = one == one.max()
+    stamped = saturated & (one > levels[0].fences[1])
+    if not np.array_equal(saturated, other == other.max()) or other.max() <= levels[1].fences[1]:
+        stamped[:] = False
+    y, x = np.nonzero((one > levels[0].fences[1]) & (other > levels[1].fences[1]))
+    isolated = _isolated(one, y, x, levels[0]) & _isolated(other, y, x, levels[1])
+    stamped[y[isolated], x[isolated]] = True
+    return stamped if stamped.any() else None
+
+
+def value_ranges(first: np.ndarray, second: np.ndarray, *levels: Levels) -> np.ndarray:
+    """For each image, the two stored values that become 0 and 1."""
+    own = np.array([levels[0].used_range(first), levels[1].used_range(second)])
+    scales = np.array([[full_scale(first)], [full_scale(second)]])
+    # Two data types need not share a scale: 8 bits beside 12 bits kept in 16, say.
+    if first.dtype != second.dtype:
+        apart = _differ(own / scales, 2)
+    else:
+        most = np.array([_trimmed(one.values, 0.01) for one in levels])
+        apart = _differ(own, _UNEQUAL) and _differ(most, _UNEQUAL)
+    return own if apart else np.array([(own / scales).min(), (own / scales).max()]) * scales
+
+
+def _differ(ranges: np.ndarray, factor: float) -> bool:
+    return bool(factor * np.ptp(ranges, axis=1).min() < np.ptp(ranges))
+
+
+def _greatest(image: np.ndarray) -> float:
+    return 255 if image.dtype == np.uint8 else float(image.max())
+
+
+def _isolated(grey: np.ndarray, y: np.ndarray, x: np.ndarray, levels: Levels) -> np.ndarray:
+    """Light always spreads: all but one neighbour of a hot pixel stay below a quarter of it."""
+    padded = np.pad(grey, 1, "reflect")
+    around = np.sort([padded[y + 1 + dy, x + 1 + dx] for dy, dx in _NEIGHBOURS], axis=0)[-2]
+    return 4 * (around - levels.bulk[1]) < grey[y, x] - levels.bulk[1]
+
+
+def _trimmed(values: np.ndarray, share: float) -> tuple[float, float]:
+    tail = round(values.size * share)
+    return float(values[tail]), float(values[-1 - tail])

@@ -1,0 +1,1 @@
+"""The Filter Flow model, put to work for each mode."""

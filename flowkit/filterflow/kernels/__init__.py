@@ -1,1 +1,0 @@
-"""Compiling kernels, and the image operations that every stage uses."""

@@ -1,0 +1,1 @@
+"""A network's flow, joined with the solver's."""

@@ -1,0 +1,1 @@
+"""Compiled operations on images and flow: warps, pyramids, medians and robust fits."""

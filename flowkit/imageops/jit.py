@@ -1,0 +1,136 @@
+"""How kernels are compiled, and how they share the cores."""
+
+import re
+import threading
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+# No "reassoc": sums keep their written order, so results cannot depend on how work is split.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_A = TypeVar("_A")
+_B = TypeVar("_B")
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from flowkit\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@cache
+def _fingerprint(path: Path) -> int:
+    """Of a source file and all that it imports from this package, which a kernel may inline."""
+    source, imported = path.read_text("utf-8"), []
+    for home, names in _IMPORT.findall(source):
+        folder = _PACKAGE.joinpath(*home.split("."))
+        imported += [folder, *(folder / name for name in re.findall(r"\w+", names))]
+    files = filter(Path.is_file, (one.with_suffix(".py") for one in imported))
+    return zlib.crc32(f"{source}{list(map(_fingerprint, files))}".encode())
+
+
+class _Cache(FunctionCache):
+    """Numba's own first imports all that it needs to compile, which takes 0.3 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function on first use, and keep the machine code on disk."""
+    # Numba files its cache under this name, and would miss an edit to a helper in another file.
+    function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename)):08x}"
+    compiled = numba.njit(**_OPTIONS)(function)
+    try:
+        compiled._cache = _Cache(function)
+    except RuntimeError:
+        warnings.warn(
+            "no cache folder is writable, so every run compiles; set NUMBA_CACHE_DIR", stacklevel=1
+        )
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function into the kernels that call it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+
+
+@contextmanager
+def when_compiling(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back once if anything in the block must be compiled rather than loaded."""
+    first = threading.Lock()
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            if first.acquire(blocking=False):
+                callback()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it keeps up to twice as much for reuse.
+
+    Otherwise each stage faults in fresh pages, which takes a quarter of a fast solve.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+class Workers:
+    """Plain threads that run kernels on ranges of rows.
+
+    Numba's own pool is avoided: it resets torch's thread count, dies after a fork, cannot be
+    entered from two threads, and triples the compile time.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "flowkit")
+
+    def __enter__(self) -> "Workers":
+        _keep_freed_memory()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def run(
+        self, task: Callable[..., Any], count: int, *args: Any, least: int = 16, pieces: int = 1
+    ) -> None:
+        """Call `task(*args, start, stop)` on ranges that cover `range(count)`.
+
+        No range is shorter than `least`. Uneven work balances better in several `pieces` a thread.
+        """
+        parts = max(1, min(self.threads * pieces, count // least)) if self.threads > 1 else 1
+        ranges = iter([(count * i // parts, count * (i + 1) // parts) for i in range(parts)])
+
+        def drain() -> None:
+            for start, stop in ranges:
+                task(*args, start, stop)
+
+        others = [self._pool.submit(drain) for _ in range(min(self.threads, parts) - 1)]
+        drain()
+        for other in others:
+            if not other.cancel():
+                other.result()
+
+    def both(self, first: Callable[[], _A], second: Callable[[], _B]) -> tuple[_A, _B]:
+        """Do two independent jobs side by side. Either may call `run`."""
+        if self.threads == 1:
+            return first(), second()
+        other = self._pool.submit(second)
+        return first(), second() if other.cancel() else other.result()

@@ -1,0 +1,1 @@
+"""The kinds of result, and the files that are made of one."""
