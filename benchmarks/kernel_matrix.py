@@ -17,7 +17,7 @@ from benchmarks import peers
 from benchmarks.kernel_scenes import PHOTOS, Scene, defocused, scene
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow, read_image
-from flowkit.core.fields import magnitude, warp
+from flowkit.core.fields import magnitude, warp_bilinear
 
 Method = Callable[[np.ndarray, np.ndarray], Estimate]
 
@@ -106,7 +106,7 @@ def _residual(
     first: np.ndarray, second: np.ndarray, result: Estimate, blur: bool, gain: bool
 ) -> float:
     """The mean of |second at the match − K·first| in levels, where both images show a pixel."""
-    warped, inside = warp(second, result.flow)
+    warped, inside = warp_bilinear(second, result.flow)
     one, other = (np.moveaxis(image, 2, 0).astype(float) for image in (first, warped))
     if blur:
         one, other = (

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from benchmarks.correction import SCENES, Scenes, warmed_corrector
 from benchmarks.kernel_scenes import Scene, scene
 from flowkit import FilterFlow
-from flowkit.core.fields import warp
+from flowkit.core.fields import warp_bilinear
 from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.viz.colours import flow_colours
 
@@ -52,7 +52,7 @@ def _corrected(lit: Scene) -> np.ndarray:
     corrector = warmed_corrector(
         "small", load_checkpoint(None).model, Scenes.generated(1, 400, SCENES)
     )
-    warped, inside = warp(lit.second, lit.flow.astype(np.float32))
+    warped, inside = warp_bilinear(lit.second, lit.flow.astype(np.float32))
     arrays = lit.first, warped, inside[..., None]
     with torch.no_grad():
         change = corrector(

@@ -71,17 +71,22 @@ def check_comparable(prediction: np.ndarray, truth: np.ndarray) -> None:
         )
 
 
-def lands_inside(x: np.ndarray, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Whether an image of this shape has a pixel at each position. NaN is nowhere."""
-    return (x >= -0.5) & (x <= shape[1] - 0.5) & (y >= -0.5) & (y <= shape[0] - 0.5)
+def lands_inside(
+    x: np.ndarray, y: np.ndarray, shape: tuple[int, ...], margin: float = 0
+) -> np.ndarray:
+    """Whether an image of this shape has a pixel within `margin` of each position; not of NaN."""
+    low = -0.5 - margin
+    return (x >= low) & (x <= shape[1] - 1 - low) & (y >= low) & (y <= shape[0] - 1 - low)
 
 
-def leaving(flow: np.ndarray, shape: tuple[int, ...] | None = None) -> np.ndarray:
+def leaving(
+    flow: np.ndarray, shape: tuple[int, ...] | None = None, margin: float = 0
+) -> np.ndarray:
     """(H, W) bool: the pixels that (2, H, W) flow takes out of an image, by default of its size."""
     _, height, width = flow.shape
     x = flow[0] + np.arange(width, dtype=np.float32)
     y = flow[1] + np.arange(height, dtype=np.float32)[:, None]
-    return ~lands_inside(x, y, shape or (height, width))
+    return ~lands_inside(x, y, shape or (height, width), margin)
 
 
 class Warper:
@@ -124,11 +129,12 @@ class Warper:
         return channels, inside
 
 
-def warp(image: np.ndarray, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def warp_bilinear(image: np.ndarray, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sample the second image where `flow` points, bilinearly, to rebuild the first.
 
     Returns float32 samples in the image's own units, and an (H, W) mask of the pixels whose flow
-    is known and lands inside the image. The others hold 0.
+    is known and lands inside the image. The others hold 0. This is `flowkit.warp`'s twin in NumPy,
+    for the commands that run without numba.
     """
     warper = Warper(image)
     samples = np.empty((*flow.shape[:2], len(warper.planes)), np.float32)
@@ -142,6 +148,6 @@ def warp(image: np.ndarray, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def occluded_by_round_trip(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
     """Pixels that leave the image, or that the backward flow does not bring home."""
-    returning, inside = warp(backward, forward)
+    returning, inside = warp_bilinear(backward, forward)
     allowed = 0.01 * (magnitude(forward) ** 2 + magnitude(returning) ** 2) + 0.5
     return ~inside | (magnitude(forward + returning) ** 2 > allowed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from flowkit.core.errors import InputError
-from flowkit.core.fields import Warper, as_flow, row_blocks, warp
+from flowkit.core.fields import Warper, as_flow, row_blocks, warp_bilinear
 from flowkit.core.normalisation.extremes import Levels, value_ranges
 from flowkit.core.normalisation.planes import normalised
 from flowkit.core.pairs import checked_pair
@@ -51,7 +51,7 @@ class Brightness:
         """For each band of rows: the first image's planes, the warped second's, and what counts."""
         flow, usable = as_flow(field), None
         if self._ignored:
-            usable = ~self._ignored[0] & (warp(self._ignored[1], flow)[0] == 0)
+            usable = ~self._ignored[0] & (warp_bilinear(self._ignored[1], flow)[0] == 0)
         for rows in row_blocks(flow):
             warped, inside = self._second.sample(flow, rows)
             first = np.moveaxis(self._first[rows], 2, 0).astype(np.float32, order="C")

@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 
 from flowkit.core.checks import checked
 from flowkit.core.errors import InputError, setting
-from flowkit.core.fields import warp
+from flowkit.core.fields import warp_bilinear
 from flowkit.core.types import Estimate, PathLike
 from flowkit.filterflow.estimator import FilterFlow
 from flowkit.nets.devices import using_threads
@@ -134,7 +134,7 @@ def _around_ignored(
     found: Estimate, solved: Estimate, in_first: np.ndarray, in_second: np.ndarray
 ) -> Estimate:
     """The network's result, with the solver's near pixels that are ignored or land on such."""
-    touched = in_first | (warp(in_second, solved.flow)[0] > 0)
+    touched = in_first | (warp_bilinear(in_second, solved.flow)[0] > 0)
     spread = Image.fromarray(touched * np.uint8(255)).filter(ImageFilter.BoxBlur(_IGNORED_REACH))
     near = np.asarray(spread) > 2  # A lone pixel hardly sways it.
     confidence = found.confidence

@@ -8,7 +8,9 @@ import numpy as np
 from flowkit.imageops.jit import Workers, kernel
 
 _FIT_SAMPLES = 4096
-_FIT_ROUNDS = 12
+"""Pixels that a matrix is fitted to: enough for a hundredth of the flow's noise."""
+_LEAST_MISS = 0.01
+"""Pixels added to the scale of misses, so that exact matches do not divide by zero."""
 HORIZON = 1e-4
 """The least divisor of a homography. Points beyond its horizon land far away, but finitely."""
 
@@ -46,12 +48,27 @@ def fitted_matrix(flow: np.ndarray, *, projective: bool = False) -> np.ndarray:
     # A regular stride could fall on one column.
     y, x = np.divmod(np.random.default_rng(0).choice(known, count, replace=False), flow.shape[2])
     sources = np.array([x, y], np.float64)
-    targets, weights = sources + flow[:, y, x], np.ones(count)
-    for _ in range(_FIT_ROUNDS):
-        matrix = matrix_between(sources, targets, weights, projective=projective)
-        errors = np.hypot(*(projected(matrix, sources) - targets))
-        weights = 1 / (1 + (errors / (np.median(errors) + 0.01)) ** 2) ** 2
-    return matrix
+    return robust_matrix(sources, sources + flow[:, y, x], projective=projective)[0]
+
+
+def robust_matrix(
+    sources: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | float = 1.0,
+    *,
+    rounds: int = 12,
+    projective: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The affine map, or homography, that most (2, n) matches follow, and each one's miss.
+
+    Least squares are reweighted after Geman and McClure, on the scale of the median miss.
+    """
+    misses = np.zeros(sources.shape[1])
+    for _ in range(rounds):
+        robust = weights / (1 + (misses / (np.median(misses) + _LEAST_MISS)) ** 2) ** 2
+        matrix = matrix_between(sources, targets, robust, projective=projective)
+        misses = np.hypot(*(projected(matrix, sources) - targets))
+    return matrix, misses
 
 
 def matrix_between(

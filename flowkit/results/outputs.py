@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.core.errors import RunError, naming
-from flowkit.core.fields import occluded_by_round_trip, warp
+from flowkit.core.fields import occluded_by_round_trip, warp_bilinear
 from flowkit.core.types import Estimate, Estimator
 from flowkit.io.fields import field_parts
 from flowkit.io.images import PICTURE_SUFFIXES, encode_picture
@@ -194,7 +194,7 @@ def _preview(pair: ImagePair, path: Path) -> Content:
 
 
 def _warped(pair: ImagePair, path: Path) -> Content:
-    aligned, kind = warp(pair.second, pair.estimate.flow)[0], pair.second.dtype
+    aligned, kind = warp_bilinear(pair.second, pair.estimate.flow)[0], pair.second.dtype
     return _picture(path, (aligned if kind.kind == "f" else np.rint(aligned)).astype(kind))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowkit.core.checks import check_choice
 from flowkit.core.errors import InputError, setting
-from flowkit.core.fields import as_flow, check_comparable, kind_of, known, length, warp
+from flowkit.core.fields import as_flow, check_comparable, kind_of, known, length, warp_bilinear
 from flowkit.core.pairs import LUMA, size_of
 from flowkit.viz import STYLES, legends
 from flowkit.viz.arrows import draw_arrows
@@ -76,23 +76,26 @@ class Pictures:
         detail = f"EPE {legends.number(errors.mean(dtype=float))} px" if errors.size else ""
         return legends.with_error_bar(picture, "Error", detail)
 
-    def warp(self) -> np.ndarray:
+    def warp_bilinear(self) -> np.ndarray:
         """The second image pulled back along the field. Where that is right, it shows the first."""
-        warped, _ = warp(self._both_images()[1], as_flow(self.field))
+        warped, _ = warp_bilinear(self._both_images()[1], as_flow(self.field))
         picture = np.rint(warped, out=warped).astype(np.uint8)
         return self._captioned(picture, "Second image, warped", "should match the first")
 
     def overlay(self) -> np.ndarray:
         """The first image in magenta and the warped second in green: grey where they align."""
         first, second = (image @ LUMA for image in self._both_images())
-        picture = overlay_colours(first, *warp(second, as_flow(self.field)))
+        picture = overlay_colours(first, *warp_bilinear(second, as_flow(self.field)))
         return self._captioned(picture, "Overlay", "grey: aligned; magenta and green: not")
 
     def panels(self) -> np.ndarray:
         """All that is at hand, side by side on one scale."""
         tiles = []
         if self.images and len(self.images) == 2:
-            tiles += [self._captioned(displayable(*self.images)[0], "First image"), self.warp()]
+            tiles += [
+                self._captioned(displayable(*self.images)[0], "First image"),
+                self.warp_bilinear(),
+            ]
         if self.truth is None:
             return _tiled([*tiles, self.colour(), self._last_panel()])
         tiles += [self._coloured(self.field, "Prediction"), self._coloured(self.truth, "Truth")]

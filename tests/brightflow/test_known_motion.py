@@ -8,7 +8,7 @@ from flowkit.brightflow.data.cache import Cache
 from flowkit.brightflow.data.derived import held_out
 from flowkit.brightflow.data.known_motion import known_motion, object_motions
 from flowkit.brightflow.data.loader import Loader
-from flowkit.core.fields import warp
+from flowkit.core.fields import warp_bilinear
 from tests.brightflow.setups import SmoothFlows, noise_image, objective_of, pair_of, recipe_of
 
 
@@ -21,7 +21,7 @@ def shifted_pair(noise):
 
 
 def mismatch(first, second, truth):
-    rebuilt, inside = warp(second, truth[..., :2].astype(np.float32))
+    rebuilt, inside = warp_bilinear(second, truth[..., :2].astype(np.float32))
     return (rebuilt - first)[inside & (truth[..., 2] > 0)][:, 0]
 
 
@@ -97,6 +97,6 @@ def test_the_truth_is_exact_under_a_strong_zoom():
     zoom = 0.6 * np.dstack([x - 48, y - 32]).astype(np.float32)
     for seed in range(4):
         made = known_motion(
-            np.random.default_rng(seed), ramps, warp(ramps, -zoom / 1.6)[0], zoom, []
+            np.random.default_rng(seed), ramps, warp_bilinear(ramps, -zoom / 1.6)[0], zoom, []
         )
         assert np.median(np.abs(mismatch(*made))) < 0.5

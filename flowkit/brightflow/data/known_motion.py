@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from flowkit.core.fields import magnitude
+from flowkit.core.fields import leaving, magnitude
 from flowkit.datasets.synthetic.damage import eight_bit
+from flowkit.imageops.geometry import fitted_matrix, matrix_flow
 
 _OCTAVES = 0.5
 _OUTLIER = 5
@@ -43,8 +44,8 @@ def known_motion(
     """
     one, other = _aligned(rng, first, second, flow)
     motion = _varied(rng, _dominant(flow) if len(objects) else flow[::-1, ::-1])
-    back, visible = _inverse(motion), _lands_inside(motion)
-    shown = _lands_inside(back, _RIM)[..., None]
+    back, visible = _inverse(motion), ~leaving(_planes(motion))
+    shown = ~leaving(_planes(back), margin=_RIM)[..., None]
     frames = [one, np.where(shown, _sampled(other, back, 3), other[::-1])]
     usual = np.median(motion, (0, 1))
     for _ in range(_CUT_OUTS if len(objects) else 0):
@@ -59,7 +60,7 @@ def known_motion(
         textures[1] = _sampled(textures[1], back, 3)
         frames = [x + share * (y - x) for x, y, share in zip(frames, textures, covers, strict=True)]
         hidden = _sampled(covers[1], motion, 0)[..., 0] > 0.5
-        visible = np.where(cover[..., 0] > 0.5, _lands_inside(moved), visible & ~hidden)
+        visible = np.where(cover[..., 0] > 0.5, ~leaving(_planes(moved)), visible & ~hidden)
         motion = np.where(cover > 0.5, moved, motion)
     return eight_bit(frames[0]), eight_bit(frames[1]), np.dstack([motion, visible])
 
@@ -78,7 +79,7 @@ def _aligned(
     """Two frames with no motion between them, and the real pair's noise and change of light."""
     difference = _sampled(second, flow, 3) - first
     size = np.abs(difference).mean(2, keepdims=True)
-    difference *= (size < _OUTLIER * np.median(size) + 2) & _lands_inside(flow)[..., None]
+    difference *= (size < _OUTLIER * np.median(size) + 2) & ~leaving(_planes(flow))[..., None]
     exchanged = (difference - _blurred(difference, _COARSE)) * (rng.random(size.shape) < 0.5)
     return first + exchanged, first + difference - exchanged
 
@@ -113,17 +114,8 @@ def _contrasting_place(
 
 
 def _dominant(flow: np.ndarray) -> np.ndarray:
-    """The affine motion that most of a flow follows, by least trimmed squares."""
-    places = np.dstack([*np.indices(flow.shape[:2]), np.ones(flow.shape[:2])])
-    some, vectors = (
-        x[::_STEP_REACH, ::_STEP_REACH].reshape(-1, x.shape[2]) for x in (places, flow)
-    )
-    misses = np.hypot(*(vectors - np.median(vectors, 0)).T)
-    for _ in range(3):
-        near = misses <= np.median(misses)
-        matrix = np.linalg.lstsq(some[near], vectors[near])[0]
-        misses = np.hypot(*(vectors - some @ matrix).T)
-    return (places @ matrix).astype(np.float32)
+    """The affine motion that most of a flow follows."""
+    return np.dstack(tuple(matrix_flow(fitted_matrix(_planes(flow)), flow.shape[:2])))
 
 
 def _varied(rng: np.random.Generator, flow: np.ndarray) -> np.ndarray:
@@ -145,11 +137,6 @@ def _inverse(flow: np.ndarray) -> np.ndarray:
         if np.quantile(np.abs(back - before)[::_GLANCE, ::_GLANCE], 0.99) < _SETTLED:
             break
     return back
-
-
-def _lands_inside(flow: np.ndarray, rim: float = 0) -> np.ndarray:
-    y, x = np.indices(flow.shape[:2]) + _planes(flow)[::-1]
-    return (y >= -rim) & (y <= len(flow) - 1 + rim) & (x >= -rim) & (x <= flow.shape[1] - 1 + rim)
 
 
 def _sampled(values: np.ndarray, flow: np.ndarray, order: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from flowkit.classical.flow.correspondence import Correspondence
 from flowkit.classical.matching.reliability import Matches
-from flowkit.imageops.geometry import matrix_between
+from flowkit.imageops.geometry import robust_matrix
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.noise import signal_share
 
@@ -43,11 +43,9 @@ def _common_motion(matches: Matches, seeds: np.ndarray) -> np.ndarray | None:
     if (shift_miss := np.quantile(misses, 0.75)) <= noise:
         return shift
     sources = seeds[:, strong].astype(np.float64)
-    for _ in range(3):
-        weights = 1 / (1 + (misses / (np.median(misses) + 0.01)) ** 2)
-        motion = matrix_between(sources, sources + flow[:, strong], weights)[:2] - np.eye(2, 3)
-        affine = np.einsum("ck,kij->cij", motion[:, :2], seeds) + motion[:, 2:, None]
-        misses = np.hypot(*(flow - affine)[:, strong])
+    matrix, misses = robust_matrix(sources, sources + flow[:, strong], rounds=4)
+    motion = matrix[:2] - np.eye(2, 3)
+    affine = np.einsum("ck,kij->cij", motion[:, :2], seeds) + motion[:, 2:, None]
     if (miss := np.quantile(misses, 0.75)) > noise:
         return None
     return affine if shift_miss > _CLEARLY_WORSE * miss else shift

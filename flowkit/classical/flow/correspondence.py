@@ -10,7 +10,7 @@ from flowkit.classical.job import Job
 from flowkit.classical.matching.matcher import matching_level, search_levels
 from flowkit.classical.matching.patchmatch import MatchLevel
 from flowkit.classical.matching.reliability import Matches, reliable_matches
-from flowkit.imageops.geometry import matrix_between, projected, resizing
+from flowkit.imageops.geometry import resizing, robust_matrix
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.noise import blockiness, denoised, noise_sigma
 from flowkit.imageops.planes import blurred, pyramid
@@ -93,11 +93,7 @@ def _followed_motion(matches: Matches) -> list[np.ndarray]:
     sources, targets, weights = (values.T for values in some.points())
     if not len(weights):
         return []
-    misses = np.zeros(len(weights))
-    for _ in range(3):
-        robust = weights / (1 + (misses / (np.median(misses) + 0.1)) ** 2) ** 2
-        matrix = matrix_between(sources / 1, targets, robust)
-        misses = np.hypot(*(projected(matrix, sources) - targets))
+    matrix, misses = robust_matrix(sources / 1, targets, weights, rounds=3)
     return [matrix] if np.quantile(misses, 0.75) < _SCATTER * np.ptp(sources) else []
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from flowkit.core.fields import warp
+from flowkit.core.fields import warp_bilinear
 from flowkit.datasets.synthetic.geometry import Outline, moved, similarity, translation
 from flowkit.datasets.synthetic.variety import Camera
 
@@ -38,7 +38,7 @@ def draw(
         canvas = Image.blend(canvas, other, 1 / count)
     if camera.bend and not second:
         columns, rows = ((np.arange(side) + 0.5) / _SUPERSAMPLING + corner for side in size)
-        bent, _ = warp(np.asarray(canvas), camera.bend.at(columns, rows) * _SUPERSAMPLING)
+        bent, _ = warp_bilinear(np.asarray(canvas), camera.bend.at(columns, rows) * _SUPERSAMPLING)
         canvas = Image.fromarray(np.rint(bent).astype(np.uint8))
     inset = margin * _SUPERSAMPLING
     box = (inset, inset, canvas.width - inset, canvas.height - inset)
