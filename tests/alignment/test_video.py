@@ -8,7 +8,7 @@ import pytest
 from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.run import align
-from flowkit.alignment.stabilisation import steadied
+from flowkit.alignment.stabilisation import stabilised
 from flowkit.io.frames import Frames
 from tests.alignment.scenes import SIZE, distance, drifting, inner, rigid, view
 
@@ -125,7 +125,7 @@ def path_left(poses, times):
     """The output's view of the scene's centre, in each frame, and the zoom."""
     poses = np.array(poses)
     steps = poses @ np.linalg.inv(np.concatenate([poses[:1], poses[:-1]]))
-    matrices, zoom = steadied(steps, times, SIZE, 2.5)
+    matrices, zoom = stabilised(steps, times, SIZE, 2.5)
     corners = matrices @ [[0, 0, 95, 95], [0, 63, 0, 63], [1, 1, 1, 1]]
     margin = min(corners[:, :2].min(), (np.array([[95], [63]]) - corners[:, :2]).min())
     assert -1e-6 < margin < 1e-3, "the crop is just enough"
@@ -145,7 +145,7 @@ def test_a_long_fast_pan_at_uneven_times_loses_its_shake():
 def test_a_shaking_camera_that_goes_nowhere_comes_to_rest(rate, smoothing):
     shake = np.random.default_rng(0).normal(0, 1, (300, 2))
     steps = np.array([rigid(0, *step) for step in np.diff(shake, axis=0, prepend=0)])
-    matrices, _ = steadied(steps, np.arange(300) / rate, SIZE, smoothing)
+    matrices, _ = stabilised(steps, np.arange(300) / rate, SIZE, smoothing)
     assert (matrices[:, :2, 2] - shake).std(axis=0).max() < 0.1
 
 
