@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from flowkit.alignment.camera_path import tracked
-from flowkit.alignment.footage.base import Footage, SourceFrame
 from flowkit.alignment.registration import Follower, first_usable, mean_of
 from flowkit.alignment.settings import SMOOTHING, AlignSettings
 from flowkit.alignment.transforms import Transforms
@@ -18,6 +17,7 @@ from flowkit.core.errors import NoMatchError, naming
 from flowkit.core.parallel import ahead
 from flowkit.core.types import Progress
 from flowkit.imageops.jit import Workers
+from flowkit.io.containers.base import Footage, SourceFrame
 
 Locator = Callable[[SourceFrame], Warp | None]
 """Gives a frame's warp, or None if it cannot be aligned."""

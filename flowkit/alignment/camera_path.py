@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.alignment.footage.base import SourceFrame
 from flowkit.classical.affine.registration import FrameToFrame
 from flowkit.classical.settings import Motion
 from flowkit.core.errors import NoMatchError
 from flowkit.core.parallel import ahead
 from flowkit.imageops.geometry import resizing
 from flowkit.imageops.jit import Workers
+from flowkit.io.containers.base import SourceFrame
 from flowkit.io.pixels import shrunk
 
 _TRACKED_SIDE = 500

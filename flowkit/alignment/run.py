@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from flowkit.alignment.aligner import Aligner, Locator
-from flowkit.alignment.footage.base import Footage, SourceFrame
-from flowkit.alignment.footage.folder import FolderFootage
-from flowkit.alignment.footage.stack import StackFootage
 from flowkit.alignment.settings import TARGETS, AlignSettings
 from flowkit.alignment.transforms import Transforms
 from flowkit.alignment.warps import MatrixWarp, Warp
@@ -20,8 +17,9 @@ from flowkit.core.parallel import ahead, checked_threads
 from flowkit.core.text import counted
 from flowkit.core.types import PathLike, Progress, silent
 from flowkit.imageops.jit import Workers
+from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
+from flowkit.io.containers.opening import open_footage
 from flowkit.io.files import check_outputs, check_suffix
-from flowkit.io.frames import kind_of_sequence
 from flowkit.io.images import read_image
 from flowkit.io.marks import ALIGNED
 from flowkit.io.outputs import check_replaceable
@@ -72,13 +70,14 @@ def align(
             f"only an {setting('output')}"
         )
     threads = checked_threads(threads)
-    footage = _open(Path(source), pattern, channel, threads)
+    footage = open_footage(source, pattern=pattern, channel=channel, threads=threads)
     found = _saved(Path(apply), footage) if apply else None
     file = None if settings.to in TARGETS else _reference_file(Path(settings.to))
     size = found.size if found else footage.size if file is None else file.shape[1::-1]
     mask = None if ignore is None else _mask(ignore, footage.size, size)
 
-    outputs = footage.outputs(Path(output), size, overwrite) if output else []
+    target = Target(Path(output or ""), size, overwrite=overwrite)
+    outputs = footage.outputs(target) if output else []
     if transforms:
         check_suffix(Path(transforms), (".json",), setting("transforms"))
         outputs.append(Path(transforms))
@@ -102,7 +101,7 @@ def align(
         nonlocal written
         still = MatrixWarp(np.eye(3), size)
         spread = threads if threads > 1 else 0
-        for frame in ahead(lambda one: one.moved(locate(one) or still), footage, spread):
+        for frame in ahead(lambda one: _moved(one, locate(one) or still), footage, spread):
             progress("Writing" if found else "Aligning", written, footage.count)
             written += 1
             yield frame
@@ -113,7 +112,7 @@ def align(
 
     if output:
         locate = _by_matrices(found, source) if found else aligner.locator(reference, index)
-        footage.write(Path(output), moved(locate), size)
+        footage.write(target, moved(locate))
     described = {"apply": str(apply)} if apply else settings.describe()
     if transforms and found:
         found.save(Path(transforms), described)
@@ -127,18 +126,12 @@ def align(
     )
 
 
-def _open(source: Path, pattern: str | None, channel: int | None, threads: int) -> Footage:
-    kind = kind_of_sequence(source)
-    for name, value, owner in (("pattern", pattern, "folder"), ("channel", channel, "stack")):
-        if value is not None and kind != owner:
-            raise InputError(f"{source}: {setting(name)} is for a {owner}, not for a {kind}")
-    if kind == "folder":
-        return FolderFootage(source, pattern)
-    if kind == "stack":
-        return StackFootage(source, channel)
-    from flowkit.alignment.footage.video import VideoFootage
-
-    return VideoFootage(source, threads)
+def _moved(frame: SourceFrame, warp: Warp) -> OutputFrame:
+    samples = []
+    for plane in frame.planes():
+        moved = warp(plane.samples, plane.steps, plane.black)  # type: ignore[arg-type]
+        samples.append(moved if plane.limit is None else np.minimum(moved, plane.limit))
+    return OutputFrame(frame, samples)
 
 
 def _reference_file(path: Path) -> np.ndarray:
@@ -166,7 +159,7 @@ def _saved(path: Path, footage: Footage) -> Transforms:
     if found.frame_size != footage.size:
         sizes = ("×".join(map(str, size)) for size in (found.frame_size, footage.size))
         raise InputError("{}: its matrices are for frames of {}, not of {}".format(path, *sizes))
-    if isinstance(footage, FolderFootage | StackFootage):
+    if footage.rate is None and footage.count:
         _check_count(footage.count or 0, found, path)
     return found
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from flowkit.alignment.camera_path import tracked
-from flowkit.alignment.footage.base import SourceFrame
 from flowkit.alignment.run import align
 from flowkit.alignment.stabilisation import stabilised
+from flowkit.io.containers.base import SourceFrame
 from flowkit.io.frames import Frames
 from tests.alignment.scenes import SIZE, distance, drifting, inner, rigid, view
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from flowkit.alignment.footage.base import SourceFrame
-from flowkit.alignment.warps import Warp
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.core.pairs import size_of
+from flowkit.core.samples import Plane
+from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.files import write_atomically
 from flowkit.io.frames import Frame, Frames, list_images
 from flowkit.io.images import can_hold, encode_picture, is_image_name
@@ -18,20 +18,25 @@ from flowkit.io.numbering import template
 from flowkit.io.video import is_video_name
 
 
-class FolderFootage:
-    def __init__(self, source: Path, pattern: str | None) -> None:
-        self._frames = frames = Frames(source, pattern)
+class FolderFootage(Footage):
+    def __init__(
+        self, source: Path, pattern: str | None, start: str | float | None, end: str | float | None
+    ) -> None:
+        self._frames = frames = Frames(source, pattern, start=start, end=end)
         self.files, self.count, self.size = frames.files, frames.count, frames.size
         self.source, self.notes = source, frames.notes
 
     def __iter__(self) -> Iterator[SourceFrame]:
         for index, frame in enumerate(self._frames):
-            yield SourceFrame(index, partial(self._checked, frame), partial(self._encoded, frame))
+            yield SourceFrame(
+                index, partial(self._checked, frame), partial(self._planes, frame), stored=frame
+            )
 
     def name_of(self, index: int) -> str:
         return self.files[index].stem
 
-    def outputs(self, output: Path, size: tuple[int, int], overwrite: bool) -> list[Path]:
+    def outputs(self, target: Target) -> list[Path]:
+        output, overwrite = target.path, target.overwrite
         if not output.is_dir() and (is_image_name(output) or is_video_name(output)):
             raise InputError(f"{output}: a folder of frames is written to a folder")
         if output.resolve() == self.source.resolve():
@@ -43,7 +48,8 @@ class FolderFootage:
             )
         return [output / _new_name(path) for path in self.files]
 
-    def write(self, output: Path, moved: Iterable[bytes], size: tuple[int, int]) -> None:
+    def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
+        output, moved = target.path, map(self._encoded, frames)
         leftovers = self._leftovers(output)
         for path, content in zip(self.files, moved, strict=True):
             write_atomically(output / _new_name(path), content)
@@ -57,9 +63,13 @@ class FolderFootage:
             raise InputError(f"{frame.path}: it is {size_of(image)}, and the first frame {first}")
         return image
 
-    def _encoded(self, frame: Frame, warp: Warp) -> bytes:
+    def _planes(self, frame: Frame) -> list[Plane]:
+        return [Plane(self._checked(frame))]
+
+    def _encoded(self, new: OutputFrame) -> bytes:
+        frame = new.template.stored
         suffix = Path(_new_name(frame.path)).suffix
-        image = warp(self._checked(frame))
+        image = new.samples[0] if new.samples else self._checked(frame)
         with naming(frame.path):
             return encode_picture(suffix, image, ALIGNED)
 

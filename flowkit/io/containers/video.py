@@ -1,6 +1,6 @@
 """A video, written again with its frame times, colour tags and sound.
 
-Its planes are moved as they are stored, so colours are never converted.
+Its planes are given as they are stored, so colours are never converted.
 """
 
 import io
@@ -15,14 +15,13 @@ from typing import Any
 import av
 import numpy as np
 
-from flowkit.alignment.footage.base import SourceFrame
-from flowkit.alignment.warps import Warp
 from flowkit.core.errors import InputError
+from flowkit.core.samples import Plane
 from flowkit.io.colours import BT709, FULL, LIMITED, plane_arrays, reformatted
+from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.files import atomic_path, check_suffix
-from flowkit.io.frames import numbered
-from flowkit.io.marks import ALIGNED
 from flowkit.io.pixels import upright
+from flowkit.io.selection import FrameSelection
 from flowkit.io.video import H264_OPTIONS, Decoded, Video, video_stream
 
 _ENCODERS = {
@@ -47,26 +46,30 @@ _RGB = 0
 _COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 
 
-class VideoFootage:
-    def __init__(self, source: Path, threads: int) -> None:
+class VideoFootage(Footage):
+    def __init__(self, source: Path, selection: FrameSelection, threads: int) -> None:
         self.source, self._video, self._threads = source, Video(source), threads
-        self.files, self.count, self.size = [source], self._video.count, self._video.size
+        self.files, self.size, self.rate = [source], self._video.size, self._video.rate
+        self.count = selection.count(self._video.count, float(self.rate or 0))
+        self._selection = selection
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[SourceFrame]:
-        for one in self._video.frames():
+        for index, one in enumerate(self._video.frames(self._selection)):
             size = one.frame.width, one.frame.height
             if (size[::-1] if one.orientation > 4 else size) != self.size:
                 raise InputError(f"{one.path}: its size changes at frame {one.number}")
             planar = cache(partial(_planar, one))
             yield SourceFrame(
-                one.number, partial(_luma, one, planar), partial(_moved, one, planar), one.time
+                index,
+                partial(_luma, one, planar),
+                partial(_planes, one, planar),
+                one.time,
+                (one, planar),
             )
 
-    def name_of(self, index: int) -> str:
-        return numbered(index)
-
-    def outputs(self, output: Path, size: tuple[int, int], overwrite: bool) -> list[Path]:
+    def outputs(self, target: Target) -> list[Path]:
+        output = target.path
         check_suffix(output, _CONTAINERS, "an aligned video")
         with video_stream(self._video.path) as stream:
             sounds = list(stream.container.streams.audio)
@@ -75,9 +78,8 @@ class VideoFootage:
             raise InputError(f"{output}: it cannot hold the {refused[0]} sound; use .mkv or .mov")
         return [output]
 
-    def write(
-        self, output: Path, moved: Iterable[tuple[Decoded, Any]], size: tuple[int, int]
-    ) -> None:
+    def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
+        output = target.path
         muxer, codecs = _CONTAINERS[output.suffix.lower()]
         with (
             closing(_source_then_sound(self._video.path)) as sound,
@@ -86,27 +88,28 @@ class VideoFootage:
             av.open(file, "w", format=muxer) as container,
         ):
             source = next(sound)
-            frames = iter(moved)
-            first = next(frames)
+            built = map(_built, frames)
+            first = next(built)
             tags = source.container.metadata
             container.metadata.update(_writable(tags))
-            container.metadata["comment"] = _marked(container.metadata.get("comment", ""))
-            stream = self._add_video(container, source, codecs, *first)
+            container.metadata["comment"] = _marked(
+                container.metadata.get("comment", ""), target.mark
+            )
+            stream = self._add_video(container, source, codecs, target, *first[1:])
             copies = {
                 one.index: _add_copy(container, one) for one in source.container.streams.audio
             }
             encoder = stream.codec_context
             start = (source.start_time or 0) * source.time_base
             waiting, tick = next(sound, None), -1
-            for decoded, frame in chain([first], frames):
-                while (
-                    waiting is not None and waiting.dts * waiting.time_base <= start + decoded.time
-                ):
+            for time, _, frame in chain([first], built):
+                time *= target.slowdown
+                while waiting is not None and waiting.dts * waiting.time_base <= start + time:
                     waiting.stream = copies[waiting.stream.index]
                     container.mux(waiting)
                     waiting = next(sound, None)
                 frame = _for_encoder(frame, encoder)
-                tick = max(round((start + decoded.time) / encoder.time_base), tick + 1)
+                tick = max(round((start + time) / encoder.time_base), tick + 1)
                 frame.pts, frame.time_base = tick, encoder.time_base
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
@@ -115,12 +118,18 @@ class VideoFootage:
                 container.mux(packet)
 
     def _add_video(
-        self, container: Any, source: Any, codecs: tuple[str, ...], first: Decoded, frame: Any
+        self,
+        container: Any,
+        source: Any,
+        codecs: tuple[str, ...],
+        target: Target,
+        first: Decoded,
+        frame: Any,
     ) -> Any:
         codec = source.codec_context.codec
         alike = _LOSSLESS if codec.lossless and not codec.lossy else [codec.canonical_name]
         name, options = _ENCODERS[next((one for one in alike if one in codecs), codecs[0])]
-        rate = self._video.rate or Fraction(25)
+        rate = (self.rate or Fraction(25)) * target.density / target.slowdown
         # AVI has no times but its frames' places.
         tick = 1 / rate if container.format.name == "avi" else source.time_base
         stream = container.add_stream(name, rate, options=dict(options), time_base=tick)
@@ -172,22 +181,28 @@ def _luma(decoded: Decoded, planar: Any) -> np.ndarray:
     return upright(plane_arrays(planar())[0], decoded.orientation)
 
 
-def _moved(decoded: Decoded, planar: Any, warp: Warp) -> tuple[Decoded, Any]:
+def _planes(decoded: Decoded, planar: Any) -> list[Plane]:
     frame = planar()
     layout = frame.format
     step = 2 ** (layout.components[0].bits - 8)
     is_yuv = layout.name.startswith("yuv")
-    planes = []
-    for index, plane in enumerate(plane_arrays(frame)):
-        plane = upright(plane, decoded.orientation)
+    planes, limit = [], 256 * step - 1
+    for index, samples in enumerate(plane_arrays(frame)):
+        samples = upright(samples, decoded.orientation)
         if is_yuv and index in (1, 2):
-            plane = warp(plane, _steps(layout), 128 * step)
+            planes.append(Plane(samples, _steps(layout), black=128 * step, limit=limit))
         else:
             limited = is_yuv and index == 0 and frame.color_range != FULL
-            plane = warp(plane, fill=16 * step * limited)
-        # Bicubic weights overshoot, and ten bits are kept in sixteen.
-        planes.append(np.minimum(plane, 256 * step - 1) if 1 < step < 256 else plane)
-    return decoded, _frame_of(planes, frame, planes[0].shape[::-1])
+            planes.append(Plane(samples, black=16 * step * limited, limit=limit))
+    return planes
+
+
+def _built(frame: OutputFrame) -> tuple[Any, Decoded, Any]:
+    """Its time, its template as it was decoded, and what the encoder gets."""
+    decoded, planar = frame.template.stored
+    samples = list(frame.samples or (plane.samples for plane in frame.template.planes()))
+    time = decoded.time if frame.time is None else frame.time
+    return time, decoded, _frame_of(samples, planar(), samples[0].shape[::-1])
 
 
 def _frame_of(planes: list[np.ndarray], like: Any, size: tuple[int, ...]) -> Any:
@@ -254,5 +269,5 @@ def _writable(tags: Any) -> dict[str, str]:
     return {key.lower(): value.encode(errors="ignore").decode() for key, value in tags.items()}
 
 
-def _marked(comment: str) -> str:
-    return comment if ALIGNED in comment else f"{comment} {ALIGNED}".strip()
+def _marked(comment: str, mark: str) -> str:
+    return comment if mark in comment else f"{comment} {mark}".strip()

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.alignment.footage.base import SourceFrame
-from flowkit.alignment.warps import Warp
 from flowkit.core.errors import InputError, setting
+from flowkit.core.samples import Plane
+from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.files import atomic_path, check_suffix
-from flowkit.io.frames import numbered
 from flowkit.io.marks import ALIGNED
 from flowkit.io.tiff import Stack, colour_model
 
@@ -21,7 +20,7 @@ _LARGEST_PLAIN_TIFF = 2**32 - 2**26
 _OME_PLANES = re.compile(r"(?:<((?:\w+:)?TiffData)\b[^>]*?(?:/>|>.*?</\1>)\s*)+", re.DOTALL)
 
 
-class StackFootage:
+class StackFootage(Footage):
     def __init__(self, source: Path, channel: int | None) -> None:
         self._stack = stack = Stack(source)
         if channel and channel > stack.channels:
@@ -37,19 +36,18 @@ class StackFootage:
     def __iter__(self) -> Iterator[SourceFrame]:
         for index in range(len(self._stack)):
             image = cache(partial(self._stack.image, index, self._channel))
-            yield SourceFrame(index, image, partial(self._moved, index))
+            yield SourceFrame(index, image, partial(self._planes, index))
 
-    def name_of(self, index: int) -> str:
-        return numbered(index)
-
-    def outputs(self, output: Path, size: tuple[int, int], overwrite: bool) -> list[Path]:
+    def outputs(self, target: Target) -> list[Path]:
+        output = target.path
         check_suffix(output, (".tif", ".tiff"), "an aligned stack")
         return [output]
 
-    def write(self, output: Path, moved: Iterable[list[np.ndarray]], size: tuple[int, int]) -> None:
+    def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
         """Pages are laid out first and filled in later, since a frame's may lie far apart."""
         import tifffile
 
+        output, size, moved = target.path, target.size, map(self._pages, frames)
         with atomic_path(output) as temporary:
             offset, _ = tifffile.imwrite(temporary, returnoffset=True, **self._layout(size))
             with temporary.open("rb+") as file:
@@ -60,8 +58,11 @@ class StackFootage:
                 file.seek(0, 2)
                 file.write(ALIGNED.encode())  # A long description puts the tags out of reach.
 
-    def _moved(self, index: int, warp: Warp) -> list[np.ndarray]:
-        pages = (warp(self._stack.samples(n)) for n in self._stack.page_numbers[index].flat)
+    def _planes(self, index: int) -> list[Plane]:
+        return [Plane(self._stack.samples(n)) for n in self._stack.page_numbers[index].flat]
+
+    def _pages(self, frame: OutputFrame) -> list[np.ndarray]:
+        pages = frame.samples or [plane.samples for plane in frame.template.planes()]
         planar = self._stack.page.axes == "SYX"
         return [np.ascontiguousarray(np.moveaxis(one, 2, 0) if planar else one) for one in pages]
 
