@@ -10,7 +10,11 @@ from flowkit.classical.matching.descriptors import Describer
 from flowkit.classical.settings import SolverSettings
 from flowkit.core.pairs import checked_pair
 from flowkit.imageops.jit import Workers
-from flowkit.imageops.planes import closest_marked, planes_of
+from flowkit.imageops.planes import blurred, closest_marked, planes_of
+from flowkit.imageops.sampling import Sampler
+
+_BRIDGED_GAP = 2.0
+"""Pixels, a σ. The flow in a gap this narrow, such as a dead pixel, is as good as measured."""
 
 
 class Job(NamedTuple):
@@ -51,6 +55,17 @@ class Job(NamedTuple):
         if self.guess is None:
             return None
         return self.guess.reshape(2, -1).take(closest_marked(np.isfinite(self.guess[0])), axis=1)
+
+    def where_measured(self, confidence: np.ndarray | None, flow: np.ndarray) -> np.ndarray | None:
+        """The confidence, falling to zero where (2, H, W) flow starts or ends on masked pixels.
+
+        There the flow only continues its surroundings, and anything may move under a mask.
+        """
+        if confidence is None or self.ignored is None:
+            return confidence
+        own, other = (mask[None].astype(np.float32) for mask in self.ignored)
+        masked = np.maximum(own, Sampler(other, self.workers).warp(flow))
+        return confidence * (1.5 - 2 * blurred(masked, _BRIDGED_GAP, self.workers)[0]).clip(0, 1)
 
 
 class Solution(NamedTuple):

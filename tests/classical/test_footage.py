@@ -120,6 +120,19 @@ def test_an_ignored_overlay_is_no_evidence(preset):
     assert errors(solver.estimate(first, second, ignore=mask).flow, SHIFT).mean() < 0.15
 
 
+@pytest.mark.parametrize("mode", ["flow", "stereo"])
+@pytest.mark.parametrize("missing", [False, True])
+def test_flow_that_is_only_filled_in_has_no_confidence(mode, missing):
+    first, second, *_ = square_over_ground(-12, -3)
+    mask = np.zeros(first.shape, bool)
+    mask[35:115, 80:175] = mask[130, 30] = True
+    if missing:
+        first[mask] = second[mask] = np.nan
+    for result in FilterFlow(mode).estimate_both(first, second, ignore=None if missing else mask):
+        assert result.confidence[40:110, 85:170].max() < 0.01
+        assert result.confidence[125:140, 20:220].min() > 0.8
+
+
 UNRELATED = {
     "two photos": lambda: (photo()[:200, :300], photo("coffee")[:200, :300]),
     "a black frame": lambda: (photo()[:200, :300], np.zeros((200, 300), np.uint8)),

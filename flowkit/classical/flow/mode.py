@@ -30,7 +30,7 @@ def solve_flow(job: Job, preset: FlowPreset, stages: Stages) -> Solution:
 
     if not job.both or found.matrix is not None:
         return solved(found, job)
-    silent = job._replace(on_progress=lambda _: None)  # The caller hears from its own thread alone.
+    silent = job.reversed().as_start()  # The caller hears from its own thread alone.
     forward, backward = job.workers.both(
         lambda: solved(found, job), lambda: solved(found.reversed(job.workers), silent)
     )
@@ -53,7 +53,7 @@ def _at_full_size(dense: DenseFlow, job: Job) -> Solution:
     if job.confidence:
         from flowkit.classical.flow.confidence import confidence
 
-        chance = confidence(dense, job.workers)
+        chance = job.where_measured(confidence(dense, job.workers), flow)
     share = int(np.count_nonzero(found.matches.weights)) / found.matches.weights.size
     report = {"matched_share": round(share, 4), "matched_scale": 0.5**found.level}
     return Solution(flow, hidden, report, confidence=chance)

@@ -118,6 +118,7 @@ def _solution(
     else:
         flow = np.zeros((2, *disparity.shape), np.float32)
         np.multiply(disparity, -1 if side == LEFT else 1, out=flow[0])
+    chance = (job if side == LEFT else job.reversed()).where_measured(chance, flow)
     return Solution(flow, hidden, report | own_report, None, filters, disparity, chance)
 
 
