@@ -1,8 +1,8 @@
 """Choosing where a network runs, and in which precision."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import get_args
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, cast, get_args
 
 import torch
 
@@ -41,14 +41,19 @@ def pick_precision(precision: Precision, device: torch.device, on_cuda: Precisio
 @contextmanager
 def computing_in(precision: Precision, device: torch.device) -> Iterator[None]:
     """Run convolutions in this precision. Left alone, cuDNN would round float32 to 10 bits."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        # A flag that is unset follows the one above it, and once set it cannot be unset. So the
+        # convolutions' own is touched only where the caller has set it already.
+        for flag in (cudnn, cudnn.conv):
+            if cudnn.conv.fp32_precision != "ieee":
+                before = flag.fp32_precision
+                follows = flag is cudnn and before == cast(Any, torch.backends).fp32_precision
+                stack.callback(setattr, flag, "fp32_precision", "none" if follows else before)
+                flag.fp32_precision = "ieee"
         mixed = precision != "float32"
         with torch.autocast(device.type, getattr(torch, precision) if mixed else None, mixed):
             yield
-    finally:
-        convolutions.fp32_precision = before
 
 
 @contextmanager

@@ -6,15 +6,17 @@ from dataclasses import asdict
 import pytest
 
 from flowkit import InputError
-from flowkit.brightflow.config.plan import TrainingRequest, new_plan, resumed_plan
+from flowkit.brightflow.config.plan import TrainingRequest, features, new_plan, resumed_plan
 from flowkit.brightflow.config.recipes import (
     RECIPES,
     RecipeLayer,
     assignment_layer,
     compose,
+    dotted,
     read_layer,
 )
 from flowkit.brightflow.config.schedule import learning_rate_at, phase_at, typical_phases
+from flowkit.brightflow.config.settings import needs_of
 from flowkit.nets.settings import ARCHITECTURES, Inference
 
 
@@ -23,7 +25,11 @@ def layers(*assignments):
 
 
 def planned(*assignments, dataset="sintel", cuda=True, start=None):
-    return new_plan(TrainingRequest(dataset=dataset, layers=layers(*assignments)), cuda, start)
+    return new_plan(
+        TrainingRequest(dataset=dataset, layers=layers(*assignments), init=start and "weights"),
+        cuda,
+        start,
+    )
 
 
 def test_cuda_gets_the_papers_recipe_for_the_dataset():
@@ -149,19 +155,19 @@ def test_bad_settings_are_named(assignment, cause):
 @pytest.mark.parametrize(
     ("assignments", "cause"),
     [
-        ("teacher.name=filterflow schedule.teacher_alone_until=75000 loss.smoothness=9", "alone"),
-        ("teacher.weight=2", "no step has a teacher"),
-        ("schedule.teacher_until=9", "no step has a teacher"),
-        ("correction.enabled=false correction.gate=paper", "correction is off"),
-        ("schedule.corrected_from=75000 correction.clip=false", "no step uses the correction"),
-        ("loss.smoothness=0 loss.smoothness_order=2", "loss.smoothness is zero"),
-        ("schedule.forward_backward_from=9", "not forward-backward"),
-        ("scenes.motion=3", "not synthetic"),
-        ("data.skip_cuts=false", "not frames"),
-        ("network.scv_norm=batch", "not SCV"),
-        ("network.alone_share=0.5", "not guided"),
-        ("augmentation.rescale=0 augmentation.octaves=[0,1]", "rescale is zero"),
-        ("optimiser.muon_weight_decay=0.1", "muon_rate is zero"),
+        ("teacher.name=filterflow schedule.teacher_alone_until=75000 loss.smoothness=9", "census"),
+        ("teacher.weight=2", "without teacher"),
+        ("schedule.teacher_until=9", "without teacher"),
+        ("correction.enabled=false correction.gate=paper", "without correction"),
+        ("schedule.corrected_from=75000 correction.clip=false", "without correction"),
+        ("loss.smoothness=0 loss.smoothness_order=2", "without loss.smoothness"),
+        ("schedule.forward_backward_from=9", "without forward-backward"),
+        ("scenes.motion=3", "without the dataset synthetic"),
+        ("data.skip_cuts=false", "without the dataset frames"),
+        ("network.scv_norm=batch", "without SCV"),
+        ("network.alone_share=0.5", "without a guided network"),
+        ("augmentation.rescale=0 augmentation.octaves=[0,1]", "without augmentation.rescale"),
+        ("optimiser.muon_weight_decay=0.1", "without optimiser.muon_rate"),
         ("seed=1 seed=2", "both set seed"),
     ],
 )
@@ -170,6 +176,17 @@ def test_a_setting_that_would_do_nothing_is_refused(assignments, cause):
     planned(*others)
     with pytest.raises(InputError, match=cause):
         planned(*assignments.split())
+
+
+def test_some_run_has_what_each_setting_needs():
+    guided = ARCHITECTURES["guided"], Inference()
+    plans = [
+        planned("network.arch=scv", "augmentation.eraser=0.5", dataset="kitti"),
+        planned(dataset="synthetic", cuda=False),
+        planned(dataset="frames", start=guided),
+    ]
+    needs = {need for name, _ in dotted(asdict(plans[0].recipe)) for need in needs_of(name)}
+    assert len(needs) > 15 and needs <= set().union(*map(features, plans))
 
 
 def test_every_option_acts_whatever_their_order():

@@ -120,7 +120,7 @@ def test_a_run_folder_has_weights_logs_and_panels(unbroken):
         load_file(unbroken / "weights.safetensors").keys()
         == network.network.model.state_dict().keys()
     )
-    assert RunFolder(unbroken).load_corrector().output.weight.any()
+    assert load_file(unbroken / "checkpoint.safetensors")["corrector.output.weight"].any()
     lines = records(unbroken, "train")
     assert ["correction" in line for line in lines] == [False, True, True, True]
     assert ["self_supervision" in line for line in lines] == [False, False, False, True]
@@ -183,7 +183,7 @@ def test_resume_after_a_kill(cli, scenes, unbroken):
 
 
 def test_a_run_that_had_coarse_scales_goes_on_and_says_so(cli):
-    shutil.copytree(ROOT / "tests/released/files", ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/released/0.1.0", ".", dirs_exist_ok=True)
     description = json.loads((RUN / "run.json").read_text())
     assert description["recipe"]["loss"]["scales"] == [1]
     description["recipe"]["loss"]["scales"] = [1, 2]

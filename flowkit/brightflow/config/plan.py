@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,19 @@ from flowkit.brightflow.config.recipes import (
     dotted,
     in_order,
 )
-from flowkit.brightflow.config.settings import Recipe, changed
-from flowkit.brightflow.config.unused import refuse_unused
+from flowkit.brightflow.config.schedule import typical_phases
+from flowkit.brightflow.config.settings import Recipe, changed, needs_of
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.files import decoding
 from flowkit.nets.settings import ARCHITECTURES, Architecture, Inference
 
 BUNDLED = "bundled"
 """As `init`, the weights that `flowkit infer` uses by default."""
+_SWITCHES = (
+    *("correction.enabled", "correction.weight", "teacher.name"),
+    *("loss.smoothness", "loss.self_supervision"),
+)
+"""Switching one of these off is granted, even in a run that would have had none of it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,7 @@ class Plan:
     cache: str | None = None
     pairs_digest: str = ""
     older_pairing: bool = False
-    """Whether the digest is from before gaps and cuts were found as they are now."""
+    """Whether the digest is from another release, which may have found other gaps and cuts."""
 
     @property
     def teaches_itself(self) -> bool:
@@ -97,12 +102,9 @@ def new_plan(
     recipe = replace(recipe, network=network)
     if start and "monitoring.keep" not in asked:  # Fine-tuning can always make things worse.
         recipe = replace(recipe, monitoring=replace(recipe.monitoring, keep="best"))
-    refuse_unused(
-        own, recipe, request.dataset, guided=architecture.guided, from_weights=bool(start)
-    )
     if recipe.teacher.name == "truth" and request.dataset != "synthetic":
         raise InputError("only synthetic scenes can be taught by their truth")
-    return Plan(
+    plan = Plan(
         dataset=request.dataset,
         root=str(request.root.absolute()) if request.root else None,
         sintel_pass=request.sintel_pass,
@@ -114,6 +116,39 @@ def new_plan(
         architecture=architecture,
         inference=replace(inference, iters=network.iters, refine=refine),
     )
+    _refuse_idle(own, features(plan))
+    return plan
+
+
+def features(plan: Plan) -> set[str]:
+    """What a run has: the parts of its steps, the settings that are on, its data and network."""
+    recipe, guided = plan.recipe, plan.architecture.guided
+    parts = {part for phase in typical_phases(recipe) for part in phase.parts}
+    labelled = bool({"teacher", "known motion"} & parts)
+    holds = {
+        f"the dataset {plan.dataset}": True,
+        "random weights": not plan.init,
+        "SCV": bool(plan.architecture.matches),
+        "a guided network": guided,
+        "guided weights": guided and bool(plan.init),
+        "labels": labelled,
+        "exact labels": recipe.teacher.name == "truth" or "known motion" in parts,
+        "the solver's labels": labelled and recipe.teacher.name == "filterflow",
+        f"{recipe.loss.occlusion} occlusion": "census" in parts,
+        "decay": recipe.schedule.decay_from < recipe.schedule.steps,
+    }
+    return parts | {name for name, on in (*holds.items(), *dotted(asdict(recipe))) if on}
+
+
+def _refuse_idle(layers: Sequence[RecipeLayer], present: set[str]) -> None:
+    """Only options are held to this: one file may serve many commands."""
+    for layer in filter(lambda layer: layer.is_option, layers):
+        for name, value in dotted(layer.table):
+            lacking = [need for need in needs_of(name) if need not in present]
+            if lacking and (name not in _SWITCHES or value not in (0, "none")):
+                raise InputError(
+                    f"{layer.source}: {name} would have no effect in a run without {lacking[0]}"
+                )
 
 
 def resumed_plan(request: TrainingRequest, stored: dict[str, Any]) -> Plan:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+import flowkit
 from flowkit.io.files import atomic_path
-
-FORMAT_VERSION = 1
 
 
 def key_of(*parts: object) -> str:
@@ -24,10 +23,13 @@ def file_key(path: Path) -> str:
 
 
 class Cache:
-    """One `.npy` file for each key. Runs can share it, and any part of it can be deleted."""
+    """One `.npy` file for each key. Runs can share it, and any part of it can be deleted.
+
+    Each release has its own folder, since its readers, solver and renderer may give other arrays.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder / f"v{FORMAT_VERSION}"
+        self.folder = folder / flowkit.__version__
 
     def get(self, key: str) -> np.ndarray | None:
         """The array, mapped so that a crop reads only its own rows. None if absent or damaged."""

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-import flowkit
 from flowkit.brightflow.data.cache import Cache, key_of
 from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.core.errors import NoMatchError, naming
@@ -70,7 +69,7 @@ def cached_solutions(
             return solved(solver, frames[reverse], frames[not reverse])[None]
 
     def cached(reverse: bool) -> np.ndarray:
-        key = key_of(pair.key, dict(solver.describe()), flowkit.__version__, reverse)
+        key = key_of(pair.key, dict(solver.describe()), reverse)
         return cache.fetch(f"solver/{key}", partial(solution, reverse))
 
     return [cached(reverse)[0] for reverse in (False, True)[: 1 + backward]]

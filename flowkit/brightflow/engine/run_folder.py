@@ -15,10 +15,9 @@ from typing import Any
 
 import filelock
 import safetensors.torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from flowkit.brightflow.config.settings import Correction
-from flowkit.brightflow.method.corrector import build_corrector
+import flowkit
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import check_outputs, decoding, write_atomically
@@ -44,7 +43,7 @@ def migrated(description: dict[str, Any], say: Callable[[str], None]) -> dict[st
     with decoding("run description"):
         if (scales := description["recipe"]["loss"].pop("scales", [1])) != [1]:
             say(f"loss.scales = {scales} is no longer a setting: the census goes on at full size.")
-    return description | {"older_pairing": description["schema"] == "flowkit.run/1"}
+    return description | {"older_pairing": description.get("flowkit") != flowkit.__version__}
 
 
 class RunFolder:
@@ -101,7 +100,9 @@ class RunFolder:
                         path.rmdir()
 
     def describe(self, description: Mapping[str, Any]) -> None:
-        write_document(self.description, {"schema": SCHEMA, **description})
+        write_document(
+            self.description, {"schema": SCHEMA, "flowkit": flowkit.__version__, **description}
+        )
 
     def save(self, state: dict[str, Tensor], resume_point: ResumePoint) -> None:
         metadata = {
@@ -120,17 +121,3 @@ class RunFolder:
                 raise InputError(f"its format version, {version}, needs a newer flowkit")
             names = stored.keys()
             return {name: stored.get_tensor(name) for name in names}, ResumePoint(**header)
-
-    def load_corrector(self) -> nn.Module:
-        """The run's correction network, for study. Exported weights leave it out."""
-        settings = read_document(self.description, SCHEMA)["recipe"]["correction"]
-        state = {
-            name.removeprefix("corrector."): value
-            for name, value in self.load()[0].items()
-            if name.startswith("corrector.")
-        }
-        if not state:
-            raise InputError(f"{self.path}: it was trained without correction")
-        corrector = build_corrector(Correction(**settings))
-        corrector.load_state_dict(state)
-        return corrector.eval()
