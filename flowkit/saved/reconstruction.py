@@ -1,7 +1,7 @@
 """Turning saved disparities into files of depth or points."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.folders import by_name, list_files
 from flowkit.io.frames import Frames
 from flowkit.io.images import read_image
+from flowkit.io.pixels import shrunk
 from flowkit.io.ply import ply_parts
-from flowkit.records import read_record
+from flowkit.records import Record, read_record
 from flowkit.saved.reading import read_confidence, read_prediction
 
 DEPTH_SUFFIXES = (".npy", ".pfm", ".png", ".ply")
@@ -43,9 +44,12 @@ class Reconstruction:
 
     def jobs(self, source: Path, plan: Mapping[Path, Path]) -> Iterator[Callable[[], Converted]]:
         """One for each disparity in `plan`, all of which are `source` or lie under it."""
+        record = read_record(source if source.is_dir() else source.parent)
+        scale = record.scale if record else 1
+        convert = partial(self._convert, record)
         if not source.is_dir():
-            image = partial(read_image, self.image) if self.image else None
-            yield partial(self._convert, source, plan[source], image, self.confidence)
+            image = self.image and partial(lambda path: shrunk(read_image(path), scale), self.image)
+            yield partial(convert, source, plan[source], image, self.confidence)
             return
         named = by_name(source, list(plan))
         confidences = {}
@@ -54,16 +58,16 @@ class Reconstruction:
             confidences = by_name(self.confidence, listed)
             if missing := [name for name in named if name not in confidences]:
                 raise InputError(f"{self.confidence}: it has no confidence for {some_of(missing)}")
-        for name, read in self._frames(source, list(named)):
+        for name, read in self._frames(list(named), scale):
             path = named[name]
-            yield partial(self._convert, path, plan[path], read, confidences.get(name))
+            yield partial(convert, path, plan[path], read, confidences.get(name))
 
-    def _frames(self, results: Path, names: list[str]) -> Iterator[tuple[str, Callable | None]]:
+    def _frames(self, names: list[str], scale: float) -> Iterator[tuple[str, Callable | None]]:
         if not self.image:
             yield from dict.fromkeys(names).items()
             return
-        record, left = read_record(results), dict.fromkeys(names)
-        for frame in Frames(self.image, scale=record.settings.get("scale", 1) if record else 1):
+        left = dict.fromkeys(names)
+        for frame in Frames(self.image, scale=scale):
             if frame.name in left:
                 del left[frame.name]
                 yield frame.name, frame.read
@@ -72,17 +76,26 @@ class Reconstruction:
         raise InputError(f"{self.image}: it has no frame named {some_of(list(left))}")
 
     def _convert(
-        self, source: Path, target: Path, read: Callable | None, confidence: Path | None
+        self,
+        record: Record | None,
+        source: Path,
+        target: Path,
+        read: Callable | None,
+        confidence: Path | None,
     ) -> Converted:
         disparity = read_prediction(source, "disparity")
+        calibration, size = self.calibration, disparity.shape[::-1]
+        if record and record.scale < 1 and size == tuple(record.document["pixels"]["results"]):
+            size = tuple(record.document["pixels"]["source"])  # What the cameras took.
+            calibration = replace(calibration, size=calibration.size or size)
         with naming(source):
-            if self.calibration_file and not self.calibration.could_be_for(disparity.shape):
+            if self.calibration_file and not self.calibration.could_be_for(size[::-1]):
                 raise InputError(
-                    f"it is {size_of(disparity)}, far from twice the principal point in "
-                    f"{self.calibration_file}. If the images were resized or cropped, give their "
-                    f"own {setting('focal')}, {setting('baseline')} and {setting('centre')}"
+                    f"it is from images of {size[0]}×{size[1]}, far from twice the principal "
+                    f"point in {self.calibration_file}. If they were resized or cropped, give "
+                    f"their own {setting('focal')}, {setting('baseline')} and {setting('centre')}"
                 )
-            depth = self.calibration.depth(disparity)
+            depth = calibration.depth(disparity)
         doubtful = 0
         if confidence:
             chance = read_confidence(confidence)
@@ -101,5 +114,5 @@ class Reconstruction:
             return Converted(source, content, loss | figures)
         image = read() if read else None
         with naming(source):
-            content = ply_parts(self.calibration.points(depth), image)
+            content = ply_parts(calibration.points(depth), image)
         return Converted(source, content, {"largest_change": 0.0, "clipped": 0, **figures})

@@ -45,7 +45,7 @@ def command(
     ] = False,
     calib: Annotated[
         Path | None,
-        _depth_option("--calib", "FILE", "Middlebury's or KITTI's calibration: write metres."),
+        _depth_option("--calib", "FILE", "Middlebury's, KITTI's, OpenCV's or ROS's: write metres."),
     ] = None,
     cameras: Annotated[
         CamerasName | None,
@@ -153,8 +153,8 @@ def _calibration(
     centre: tuple[float, float] | None,
 ) -> Calibration | None:
     if path:
-        refuse_given("contradicts --calib", focal=focal, baseline=baseline, centre=centre)
-        return read_calibration(path, cameras)
+        refuse_given("contradicts --calib", focal=focal, centre=centre)
+        return read_calibration(path, cameras, baseline)
     refuse_given("needs --calib", cameras=cameras)
     if focal is None or baseline is None:
         given = {"focal": focal, "baseline": baseline, "centre": centre}

@@ -8,7 +8,7 @@ from flowkit import InputError, read_disparity, write_disparity, write_flow
 from flowkit.depth import Calibration
 from flowkit.io.calibration import read_calibration
 from flowkit.io.images import write_image
-from tests.helpers import constant
+from tests.helpers import constant, save, texture
 
 MIDDLEBURY = """cam0=[500 0 30; 0 500 20; 0 0 1]
 cam1=[500 0 35; 0 500 20; 0 0 1]
@@ -170,3 +170,78 @@ def test_bad_requests(cli, scene, arguments, cause):
     write_flow("flow.flo", constant(1, 30))
     outcome = cli("convert", *arguments.split())
     assert outcome.code == 2 and cause in outcome.err and not list(Path().glob("c.*"))
+
+
+def test_kittis_tracking_files_have_no_colon_after_r_rect(tmp_path):
+    (tmp_path / "0000.txt").write_text(kitti("P") + "R_rect 1 0 0 0 1 0 0 0 1\nTr_velo_cam 0\n")
+    assert read_calibration(tmp_path / "0000.txt").baseline == pytest.approx(265 / 500)
+
+
+@pytest.mark.parametrize("camera", ["--focal=500 --baseline=0.54", "--calib=kitti.txt"])
+@pytest.mark.parametrize("source", ["run", "run/f0.pfm"])
+def test_depth_from_a_scaled_run_is_that_of_the_full_frames(cli, camera, source):
+    for side, shift in (("left", 0), ("right", -8)):
+        for name in ("f0", "f1"):
+            save(
+                Path(side, f"{name}.png"),
+                np.kron(texture(shift // 4, size=(24, 32)), np.ones((4, 4), "u1")),
+            )
+    Path("kitti.txt").write_text(kitti("P").replace("3.0e+01", "64").replace("2.0e+01", "48"))
+    assert cli("filterflow", "left", "right", "--mode=stereo", "--scale=0.5", "-o", "run").code == 0
+    output = ["depth", "--format=npy"] if source == "run" else ["depth/f0.npy"]
+    assert cli("convert", source, *output, *camera.split()).code == 0
+    assert np.nanmedian(np.load("depth/f0.npy")) == pytest.approx(500 * 0.54 / 8, rel=0.02)
+
+
+def opencv(**matrices):
+    entry = "{}: !!opencv-matrix\n   rows: {}\n   cols: 4\n   dt: d\n   data: [ {} ]\n"
+    entries = (
+        entry.format(name, len(m) // 4, ",\n      ".join(map(str, m)))
+        for name, m in matrices.items()
+    )
+    return "%YAML:1.0\n---\n" + "".join(entries)
+
+
+def projection(centre, baseline):
+    return [500, 0, centre, -500 * baseline, 0, 500, 20, 0, 0, 0, 1, 0]
+
+
+def ros(*camera):
+    matrix = f"projection_matrix:\n  rows: 3\n  cols: 4\n  data: {projection(*camera)}\n"
+    return f"image_width: 64\nimage_height: 48\ncamera_name: narrow_stereo\n{matrix}"
+
+
+@pytest.mark.parametrize("name", ["p.yml", "q.yml", "left.yaml", "right.yaml"])
+def test_opencvs_and_ross_yaml(cli, scene, name):
+    Path("p.yml").write_text(opencv(P1=projection(30, 0), P2=projection(35, 0.12)), newline="\r\n")
+    Path("q.yml").write_text(
+        opencv(Q=[1, 0, 0, -30, 0, 1, 0, -20, 0, 0, 0, 500, 0, 0, 1 / 0.12, 5 / 0.12])
+    )
+    Path("left.yaml").write_text(ros(30, 0), "utf-8-sig")
+    Path("right.yaml").write_text(ros(35, 0.12))
+    for calibration, cloud in ((name, "found.ply"), ("calib.txt", "wanted.ply")):
+        assert cli("convert", "d.pfm", cloud, "--calib", calibration).code == 0
+    found, wanted = (trimesh.load(f"{one}.ply").vertices for one in ("found", "wanted"))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (opencv(P1=projection(30, 0), P2=projection(35, 120)), "in metres with --baseline"),
+        (opencv(T=[-0.12, 0, 0, 0]), "stereoRectify"),
+        (ros(30, 0), "the right camera's file"),
+        ("a: [", "corrupt YAML"),
+        ("a: &a [*a, *a]\nq: *a", "16 numbers"),
+        ("just words", "corrupt YAML"),
+    ],
+)
+def test_yaml_that_gives_no_metres(cli, scene, text, cause):
+    Path("c.yaml").write_text(text)
+    outcome = cli("convert", "d.pfm", "depth.npy", "--calib=c.yaml")
+    assert outcome.code == 2 and "c.yaml" in outcome.err and cause in outcome.err
+
+
+def test_opencvs_baseline_can_be_given_in_metres(cli, scene):
+    Path("c.yaml").write_text(opencv(P1=projection(30, 0), P2=projection(35, 120)))
+    assert "4 to 4 m" in cli("convert", "d.pfm", "z.npy", "--calib=c.yaml", "--baseline=0.12").out
