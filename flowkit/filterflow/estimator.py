@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from flowkit.classical.flow.presets import FLOW_PRESETS
-from flowkit.classical.guesses import checked_guess
 from flowkit.classical.job import Job, Solution, new_job
 from flowkit.classical.matching.descriptors import Describer
 from flowkit.classical.settings import Motion
@@ -19,7 +18,7 @@ from flowkit.filterflow.estimate import FilterEstimate
 from flowkit.filterflow.model.settings import PaperSettings
 from flowkit.filterflow.settings import Preset, Settings
 from flowkit.imageops.jit import Workers
-from flowkit.imageops.planes import interleaved, planes_of
+from flowkit.imageops.planes import interleaved
 from flowkit.results.modes import MODES
 
 
@@ -104,19 +103,22 @@ class FilterFlow:
             job = self._job(first, second, None, ignore, workers)
             return related(job, FLOW_PRESETS["fast"]) is not None
 
-    def refine(self, first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> FilterEstimate:
+    def refine(
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        flow: np.ndarray,
+        *,
+        ignore: np.ndarray | None = None,
+    ) -> FilterEstimate:
         """Run only the sub-pixel stage, on dense flow from another method."""
         from flowkit.classical.variational.standalone import refine_flow
 
-        first, second = checked_pair(first, second)
-        start = checked_guess(flow, first)
-        if not np.isfinite(start).all():
-            raise InputError("the flow to refine has unknown values")
         with Workers(self.threads) as workers:
-            one, other, _ = planes_of(first, second, workers)
-            refined, occluded = refine_flow(one, other, start, workers)
+            job = new_job(first, second, self.settings.classical, workers, flow, ignore)
+            refined, occluded = refine_flow(job)
             flow = interleaved(refined, workers)
-        return FilterEstimate(flow, occluded=occluded, second_shape=second.shape[:2])
+        return FilterEstimate(flow, occluded=occluded, second_shape=job.second.shape[1:])
 
     def _job(
         self,

@@ -1,10 +1,10 @@
 """Filter Flow's modes, presets and options. Light enough for `--help`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal, get_args
 
 from flowkit.classical.settings import Motion, SolverSettings
-from flowkit.core.checks import Checked, check_choice
+from flowkit.core.checks import Checked, check_choice, checked
 from flowkit.core.errors import InputError, setting
 from flowkit.filterflow.model.settings import PaperSettings
 from flowkit.results.modes import MODES
@@ -33,8 +33,8 @@ class Settings(Checked):
     paper: PaperSettings | None = None
     motion: Motion | None = None
     """Affine mode's family of matrices. None is affine."""
-    smoothness: Annotated[float, 0.001, 1000] | None = None
-    """A factor on the smoothness that the solver chooses for the images."""
+    smoothness: float | None = None
+    """A factor on what the solver chooses for the images. Under `paper`, that model's weight."""
     lighting: bool = False
     """Also solve for the gain between the images."""
 
@@ -43,6 +43,8 @@ class Settings(Checked):
         check_choice("mode", self.mode, MODES)
         for name, allowed in _MODES_OF.items():
             value = getattr(self, name)
+            if name == "smoothness" and self.preset == "paper":
+                continue  # All of the paper's models have that weight.
             if value is not None and value is not False and self.mode not in allowed:
                 raise InputError(
                     f"{setting(name)} is for {' or '.join(allowed)} mode, not for {self.mode}"
@@ -56,8 +58,11 @@ class Settings(Checked):
             raise InputError("a greatest disparity of zero or less needs a least disparity too")
         if self.paper is not None and self.preset != "paper":
             raise InputError(f"the paper's options are for the paper preset, not for {self.preset}")
-        if self.paper is None and self.preset == "paper":
-            object.__setattr__(self, "paper", PaperSettings())
+        if self.preset == "paper":
+            weight: Any = {} if self.smoothness is None else {"smoothness": self.smoothness}
+            object.__setattr__(self, "paper", replace(self.paper or PaperSettings(), **weight))
+            object.__setattr__(self, "smoothness", None)
+        checked("smoothness", self.smoothness, Annotated[float, 0.001, 1000] | None)
 
     @property
     def classical(self) -> SolverSettings:

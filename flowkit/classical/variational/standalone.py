@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from flowkit.classical.flow.views import View
+from flowkit.classical.job import Job
 from flowkit.classical.matching.interpolation import Field
 from flowkit.classical.variational.occlusion import occluded
 from flowkit.classical.variational.refiner import Refiner
@@ -13,24 +15,34 @@ _COARSE_WARPS, _FINE_WARPS, _MEDIAN_RADIUS = 4, 3, 3
 _STEEPEST, _SPREAD = 0.2, 8.0
 
 
-def refine_flow(
-    first: np.ndarray, second: np.ndarray, flow: np.ndarray, workers: Workers
-) -> tuple[np.ndarray, np.ndarray]:
-    """The refined (2, H, W) flow, and its occlusion mask."""
-    shape = flow.shape[1:]
+def refine_flow(job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """The job's guess, refined, as (2, H, W), and its occlusion mask. Gaps in it are filled."""
+    first, second, workers, flow = job.first, job.second, job.workers, job.dense_guess()
+    assert flow is not None
+    shape, smoothness = flow.shape[1:], job.settings.smoothness
+    masks = job.ignored or (None, None)
+    views = View(first, masks[0], workers), View(second, masks[1], workers)
+
+    def refiner_at(level: int) -> Refiner:
+        images = views[0].image(level), views[1].image(level)
+        ignored = views[0].ignored_share(level), views[1].ignored_share(level)
+        return Refiner(*images, workers, tone, smoothness=smoothness, ignored=ignored)
+
     sources = np.mgrid[: shape[1] : 8, : shape[0] : 8].reshape(2, -1).T
     targets = sources + flow[:, sources[:, 1], sources[:, 0]].T
     inside = ((targets >= 0) & (targets < shape[::-1])).all(axis=1)
+    if job.ignored:
+        (x, y), (to_x, to_y) = sources[inside].T, targets[inside].T.astype(int)
+        inside[inside] = ~(job.ignored[0][y, x] | job.ignored[1][to_y, to_x])
     tone = matched_tone(first, second, sources[inside], targets[inside])
 
     coarse = halved(flow, workers) / 2
     slopes = _slopes(coarse, workers)
-    refiner = Refiner(halved(first, workers), halved(second, workers), workers, tone)
-    change = refiner.refine(Field(coarse, slopes), _COARSE_WARPS).flow - coarse
+    change = refiner_at(1).refine(Field(coarse, slopes), _COARSE_WARPS).flow - coarse
     field = Field(
         flow + doubled_flow(change, shape, workers), doubled_slopes(slopes, shape, workers)
     )
-    refiner = Refiner(first, second, workers, tone)
+    refiner = refiner_at(0)
     field = refiner.refine(field, _FINE_WARPS)
     mismatches = refiner.mismatch(field.flow)
     flow, mismatches = refiner.filter_boundaries(field, mismatches, _MEDIAN_RADIUS)

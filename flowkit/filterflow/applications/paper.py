@@ -8,7 +8,7 @@ from flowkit.classical.job import Job
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.lucas_kanade import lucas_kanade
 from flowkit.filterflow.model.preset import paper_model
-from flowkit.filterflow.model.settings import MOST_LEVELS, MOST_WEIGHT
+from flowkit.filterflow.model.settings import MOST_LEVELS
 from flowkit.filterflow.model.smoothing import with_steps_of
 from flowkit.filterflow.model.solver import Optimum, solve
 from flowkit.filterflow.settings import Settings
@@ -20,8 +20,7 @@ def solve_by_paper(
     """From a dense (2, H, W) guess; or else from the `default` preset's flow, or Lucas–Kanade."""
     paper = settings.paper
     assert paper
-    smoothness = min(paper.smoothness * (settings.smoothness or 1), MOST_WEIGHT)
-    model = paper_model(settings.mode, replace(paper, smoothness=smoothness))
+    model = paper_model(settings.mode, paper)
     if guess is not None:
         start = guess
     elif usual is not None and not paper.lucas_kanade:
