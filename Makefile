@@ -11,7 +11,7 @@ TRAIN := $(FLOWKIT) train-bright --dataset synthetic --recipe sintel --recipe fl
 	--device cpu --threads 1 --cache runs/cache --resume
 BENCHMARKS := affine align bundled commands functions kernel_matrix networks paper training
 
-.PHONY: install demo test test-newest lint bounds wheel-check bench gpu-check model clean
+.PHONY: install demo test test-oldest test-newest lint bounds wheel-check bench gpu-check model clean
 
 install: $(INSTALLED)
 
@@ -33,6 +33,13 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+# The oldest dependencies that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	grep -oE '"[a-z0-9]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' >$(VENV)-oldest/pins.txt
+	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/pins.txt --editable '.[dev]'
+	$(VENV)-oldest/bin/pytest
 
 # The newest dependencies that pyproject.toml allows. Name the newest interpreter in PYTHON.
 test-newest:
@@ -70,5 +77,5 @@ model: $(INSTALLED)
 	cp runs/bundled/weights.safetensors flowkit/nets/bundled.safetensors
 
 clean:
-	rm -rf $(VENV) $(VENV)-newest out build dist
+	rm -rf $(VENV) $(VENV)-oldest $(VENV)-newest out build dist
 	find flowkit -name '*.nb[ic]' -delete

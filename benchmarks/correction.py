@@ -54,7 +54,7 @@ ARMS = {
     UNLEARNED: {"correction.gate": "edges"},
 }
 _BATCH, _ITERS, _TRAINING, _DRAWN = 2, 2, 300, 3
-_START = Path(__file__).parents[1] / "tests/released/files/weights.safetensors"
+_START = Path(__file__).parents[1] / "tests/released/0.1.0/weights.safetensors"
 """The `pyramid` weights of flowkit 0.1.0. A solver's start would hide what the loss teaches."""
 _WARM_STEPS = {"small": 800, "sharp": 800, "basic": 300}
 _WARM_RATES = {"small": 2e-3, "sharp": 3e-3, "basic": 4e-4}

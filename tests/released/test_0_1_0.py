@@ -1,4 +1,4 @@
-"""What users stored with flowkit 0.1.0 still opens. `make.py` says how the files were written."""
+"""What users stored with flowkit 0.1.0 still opens. `make_0_1_0.py` wrote the files."""
 
 import json
 import os
@@ -16,7 +16,7 @@ SEQUENCE = ("filterflow", "frames", "-o", "sequence", "--format", "png", "--json
 
 @pytest.fixture(autouse=True)
 def files(cli):
-    shutil.copytree(Path(__file__).with_name("files"), ".", dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).with_name("0.1.0"), ".", dirs_exist_ok=True)
     for frame in Path("frames").iterdir():  # A checkout dates files in no fixed order.
         os.utime(frame, (0, 0))
 

@@ -1,4 +1,4 @@
-"""Writes `files/`, when run in an empty folder with flowkit 0.1.0 (commit 2510c8e)."""
+"""Writes `0.1.0/`, when run in an empty folder with flowkit 0.1.0 (commit 2510c8e)."""
 
 import shutil
 import signal
