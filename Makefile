@@ -11,7 +11,7 @@ TRAIN := $(FLOWKIT) train-bright --dataset synthetic --recipe sintel --recipe fl
 	--device cpu --threads 1 --cache runs/cache --resume
 BENCHMARKS := affine align bundled commands functions kernel_matrix networks paper training
 
-.PHONY: install demo test test-oldest test-newest lint bounds wheel-check bench gpu-check model clean
+.PHONY: install demo test test-oldest test-newest lint docs bounds wheel-check bench gpu-check model clean
 
 install: $(INSTALLED)
 
@@ -51,6 +51,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/manual
 
 # Numba's cache does not tell checked kernels from unchecked ones, so these get their own.
 bounds: $(INSTALLED)

@@ -15,19 +15,40 @@ _OFF_CENTRE = 0.2
 
 @dataclass(frozen=True)
 class Calibration(Checked):
-    """A rectified pair of cameras. All but the baseline is in pixels."""
+    """A rectified pair of cameras.
+
+    Parameters
+    ----------
+    focal : float
+        In pixels.
+    baseline : float
+        In metres.
+    centre : (float, float), optional
+        The left camera's principal point, in pixels; by default, the middle of the image.
+    doffs : float, default 0
+        How many pixels the right camera's principal point lies to the right of that.
+    focal_y : float, optional
+        Where pixels are not square.
+    size : (int, int), optional
+        The width and height that were calibrated. With it, resized disparity is allowed for.
+
+    Raises
+    ------
+    InputError
+        If a length is not above zero.
+
+    Examples
+    --------
+    >>> Calibration(focal=500, baseline=0.1).depth(np.array([[25.0, 0.0]]))
+    array([[ 2., nan]], dtype=float32)
+    """
 
     focal: float
     baseline: float
-    """In metres."""
     centre: tuple[float, float] | None = None
-    """The left camera's principal point; by default, the middle of the image."""
     doffs: float = 0.0
-    """How far the right camera's principal point lies to the right of that."""
     focal_y: float | None = None
-    """Where pixels are not square."""
     size: tuple[int, int] | None = None
-    """The width and height of the images that were calibrated."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,7 +86,18 @@ class Calibration(Checked):
         return bool(np.abs(np.divide(self.centre, shape[::-1]) - 0.5).max() <= _OFF_CENTRE)
 
     def depth(self, disparity: np.ndarray) -> np.ndarray:
-        """(H, W) float32 metres along the left camera's axis; NaN if unknown or infinitely far."""
+        """Turn disparity into the distance along the left camera's axis.
+
+        Parameters
+        ----------
+        disparity : ndarray, shape (H, W)
+            In pixels.
+
+        Returns
+        -------
+        ndarray, shape (H, W), float32
+            In metres; NaN where it is unknown or infinite.
+        """
         if np.ndim(disparity) != 2:
             raise InputError(f"disparity has the shape (H, W), not {np.shape(disparity)}")
         fitted = self.for_shape(np.shape(disparity))
@@ -74,7 +106,18 @@ class Calibration(Checked):
         return np.where((depth > 0) & (depth < np.inf), depth, np.float32(np.nan))
 
     def points(self, depth: np.ndarray) -> np.ndarray:
-        """(H, W, 3) float32 metres: x to the right, y down and z forward."""
+        """Turn depth into points in the left camera's frame.
+
+        Parameters
+        ----------
+        depth : ndarray, shape (H, W)
+            In metres.
+
+        Returns
+        -------
+        ndarray, shape (H, W, 3), float32
+            In metres: x to the right, y down and z forward.
+        """
         fitted, (height, width) = self.for_shape(depth.shape), depth.shape
         x, y = fitted.centre or ((width - 1) / 2, (height - 1) / 2)
         across = (np.arange(width, dtype=np.float32) - x) / fitted.focal

@@ -18,27 +18,42 @@ def silent(*_: object) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Motion from a first image to a second, on the first image's grid."""
+    """Motion from a first image to a second, on the first image's grid.
+
+    All but `flow` and `report` are None unless the method gives them.
+
+    Parameters
+    ----------
+    flow : ndarray, shape (H, W, 2), float32
+        In pixels, dense and finite: `first[y, x]` matches `second[y + v, x + u]`.
+    disparity : ndarray, shape (H, W), float32, optional
+        Stereo's `-u`.
+    affine : ndarray, shape (2, 3), optional
+        The first two rows of `matrix`, unless it has perspective.
+    occluded : ndarray, shape (H, W), bool, optional
+        The pixels that the second image does not show.
+    report : dict, optional
+        The method's own figures, as plain JSON values.
+    confidence : ndarray, shape (H, W), float32, optional
+        The chance that the error is within 1 px.
+    matrix : ndarray, shape (3, 3), optional
+        Affine mode's, from (x, y, 1) in the first image to the second.
+    blur : ndarray, shape (H, W), float32, optional
+        In pixels, the σ of the Gaussian that turns the first image into the second; negative
+        where the first is the blurrier.
+    gain : ndarray, shape (H, W), float32, optional
+        The second image's value at the match, over the first's.
+    """
 
     flow: np.ndarray
-    """(H, W, 2) float32: `first[y, x]` matches `second[y + v, x + u]`."""
     disparity: np.ndarray | None = None
-    """(H, W) float32, equal to `-u`. Stereo only."""
     affine: np.ndarray | None = None
-    """2×3 float64, sending (x, y, 1) to its position in the second image. Affine only."""
     occluded: np.ndarray | None = None
-    """(H, W) bool: pixels that the second image does not show, where the method computes it."""
     report: Mapping[str, Any] = field(default_factory=dict)
-    """The method's own figures, as plain JSON values."""
     confidence: np.ndarray | None = field(default=None, kw_only=True)
-    """(H, W) float32: the chance that the error is within 1 px, where the method computes it."""
     matrix: np.ndarray | None = field(default=None, kw_only=True)
-    """3×3 float64, from (x, y, 1) in the first image to the second. Affine mode only."""
     blur: np.ndarray | None = field(default=None, kw_only=True)
-    """(H, W) float32: the Gaussian's σ that turns the first image into the second, or minus the
-    reverse's where the first is the blurrier."""
     gain: np.ndarray | None = field(default=None, kw_only=True)
-    """(H, W) float32: the second image's value at the match, over the first's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,4 +74,15 @@ class Sample:
 class Estimator(Protocol):
     """Anything that estimates motion. Settings, weights and device belong to its constructor."""
 
-    def estimate(self, first: np.ndarray, second: np.ndarray) -> Estimate: ...
+    def estimate(self, first: np.ndarray, second: np.ndarray) -> Estimate:
+        """Find the motion between two images, or raise `NoMatchError` across a cut.
+
+        Parameters
+        ----------
+        first, second : ndarray, shape (H, W) or (H, W, C)
+            Of any type. They must not be changed.
+
+        Returns
+        -------
+        Estimate
+        """

@@ -10,13 +10,19 @@ from flowkit.imageops.filters import bilinear_filters
 
 @dataclass(frozen=True, eq=False)
 class FilterEstimate(Estimate):
+    """An `Estimate` from `FilterFlow`, which can also be had as filters."""
+
     second_shape: tuple[int, ...] = field(kw_only=True, repr=False)
     dense_filters: Callable[[], Any] | None = field(default=None, repr=False)
 
     def filters(self) -> Any:
-        """The SciPy sparse matrix M, such that `M @ second.ravel()` is close to `first.ravel()`.
+        """Give the motion as the matrix M, such that `M @ second` is close to `first`.
 
-        Row i is pixel i's filter: it is non-negative and sums to one.
+        Returns
+        -------
+        scipy.sparse.csr_array, shape (pixels of first, pixels of second)
+            Row i is pixel i's filter, which is non-negative and sums to one. Under `paper` these
+            are the solver's own, before its last median; otherwise, four bilinear taps.
         """
         if self.dense_filters:
             return self.dense_filters()

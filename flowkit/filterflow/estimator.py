@@ -23,12 +23,49 @@ from flowkit.results.modes import MODES
 
 
 class FilterFlow:
-    """Optical flow, stereo or affine alignment, with no training.
+    """Optical flow, stereo, alignment or defocus, with no training.
 
-    `threads` defaults to every core. The disparity limits are for stereo, and `paper` holds the
-    options of that preset. `confidence` says whether results carry one; by default only those of
-    the preset "default" do. Without `occlusion`, flow mode may leave that out, and is quicker.
-    `on_progress` is called with the fraction done.
+    One solver can serve several threads at once. It keeps its last pair's descriptors, so use one
+    for all the pairs of a video, and a new one for each call that you time.
+
+    Parameters
+    ----------
+    mode : {"flow", "stereo", "affine", "defocus"}, default "flow"
+        What to estimate. Stereo takes a rectified pair, the left image first.
+    preset : {"fast", "default", "paper"}, default "default"
+        `paper` optimises the Filter Flow model; the others are conventional matchers.
+    threads : int, optional
+        By default, every core. It changes no result, except under `paper`.
+    min_disparity, max_disparity : float, optional
+        Stereo's range, in pixels. By default it is found from the images.
+    paper : PaperSettings, optional
+        The options of that preset.
+    motion : {"translation", "rigid", "similarity", "affine", "homography"}, optional
+        Affine mode's family of matrices, by default "affine".
+    smoothness : float, optional
+        A factor, from 0.001 to 1000, on what the solver chooses for the images. Under `paper` it
+        is that model's weight itself, and replaces `paper.smoothness`.
+    lighting : bool, default False
+        Also solve for the gain between the images.
+    confidence : bool, optional
+        Whether results carry one. By default, only those of the preset "default" do.
+    occlusion : bool, default True
+        False lets flow mode leave `occluded` out, which is quicker.
+    on_progress : callable, optional
+        Is called with the fraction done.
+
+    Raises
+    ------
+    InputError
+        If a setting is out of its range, or is not for this mode or preset.
+
+    Examples
+    --------
+    >>> import flowkit, skimage.data
+    >>> photo = skimage.data.camera()
+    >>> result = flowkit.FilterFlow().estimate(photo[100:260, 200:400], photo[98:258, 195:395])
+    >>> result.flow[80, 100].round(1)
+    array([5., 2.], dtype=float32)
     """
 
     def __init__(
@@ -59,7 +96,13 @@ class FilterFlow:
         self._describer = Describer()
 
     def describe(self) -> dict[str, Any]:
-        """The settings, as plain JSON values."""
+        """List the settings that can change a result.
+
+        Returns
+        -------
+        dict
+            Plain JSON values.
+        """
         return self.settings.describe()
 
     def estimate(
@@ -70,10 +113,30 @@ class FilterFlow:
         *,
         ignore: np.ndarray | None = None,
     ) -> FilterEstimate:
-        """The motion from `first` to `second`: grey, RGB or RGBA arrays, which are not changed.
+        """Find the motion from `first` to `second`.
 
-        `init` is a guess: flow, disparity or a 2×3 matrix, with NaN where there is none.
-        Pixels that are true or white in `ignore`, or NaN in an image, are no evidence.
+        Parameters
+        ----------
+        first, second : ndarray, shape (H, W), (H, W, 3) or (H, W, 4)
+            Integers or floats, which are not changed. Both are stretched alike to the range that
+            they use. Alpha is dropped, grey beside colour is compared in grey, and NaN is masked.
+            Only affine mode takes two sizes.
+        init : ndarray, optional
+            A guess in pixels: (H, W, 2) flow, (H, W) disparity, or a 2×3 or 3×3 matrix. NaN is
+            where there is none.
+        ignore : ndarray, shape (H, W), optional
+            True or white pixels are masked in both images.
+
+        Returns
+        -------
+        FilterEstimate
+
+        Raises
+        ------
+        NoMatchError
+            If the images show nothing in common.
+        InputError
+            If an array has the wrong shape or type.
         """
         with Workers(self.threads) as workers:
             job = self._job(first, second, init, ignore, workers)
@@ -82,7 +145,18 @@ class FilterFlow:
     def estimate_both(
         self, first: np.ndarray, second: np.ndarray, *, ignore: np.ndarray | None = None
     ) -> tuple[FilterEstimate, FilterEstimate]:
-        """The motion each way, from one search. In stereo mode, the left and the right view's."""
+        """Find the motion each way, from one search.
+
+        Parameters
+        ----------
+        first, second, ignore : ndarray
+            As for `estimate`, which raises the same errors.
+
+        Returns
+        -------
+        forward, backward : FilterEstimate
+            In stereo mode, the left and the right view's.
+        """
         with Workers(self.threads) as workers:
             job = self._job(first, second, None, ignore, workers)
             found, reverse = self._solve(job._replace(both=True)), job.reversed()
@@ -92,9 +166,22 @@ class FilterFlow:
     def check_match(
         self, first: np.ndarray, second: np.ndarray, *, ignore: np.ndarray | None = None
     ) -> bool:
-        """Raise `NoMatchError` if the images are unrelated, as flow mode would, but sooner.
+        """Tell a cut from a pair that matches, as flow mode would, but sooner.
 
-        Returns False if both are blank, so that they cannot show a motion.
+        Parameters
+        ----------
+        first, second, ignore : ndarray
+            As for `estimate`.
+
+        Returns
+        -------
+        bool
+            False if both are blank, so that they cannot show a motion.
+
+        Raises
+        ------
+        NoMatchError
+            If the images show nothing in common.
         """
         from flowkit.classical.flow.cuts import related
 
@@ -111,7 +198,22 @@ class FilterFlow:
         *,
         ignore: np.ndarray | None = None,
     ) -> FilterEstimate:
-        """Run only the sub-pixel stage, on dense flow from another method."""
+        """Run only the sub-pixel stage, on another method's flow.
+
+        Parameters
+        ----------
+        first, second : ndarray
+            As for `estimate`.
+        flow : ndarray, shape (H, W, 2)
+            In pixels. Where it is NaN, the nearest vector is the start.
+        ignore : ndarray, shape (H, W), optional
+            As for `estimate`.
+
+        Returns
+        -------
+        FilterEstimate
+            With `flow` and `occluded`.
+        """
         from flowkit.classical.variational.standalone import refine_flow
 
         with Workers(self.threads) as workers:

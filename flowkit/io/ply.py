@@ -13,7 +13,21 @@ _TYPE_NAMES = {"<f4": "float", "u1": "uchar"}
 
 
 def write_ply(path: PathLike, points: np.ndarray, image: np.ndarray | None = None) -> None:
-    """Write the known ones of (H, W, 3) points, with the colours of an image of their size."""
+    """Write a point cloud as binary PLY.
+
+    Parameters
+    ----------
+    path : path
+    points : ndarray, shape (H, W, 3)
+        In metres. Those that are NaN are left out.
+    image : ndarray, shape (H, W) or (H, W, 3), optional
+        Their colours.
+
+    Raises
+    ------
+    InputError
+        If the image has another size.
+    """
     write_atomically(path, *ply_parts(points, image))
 
 
