@@ -250,7 +250,7 @@ def _sequence(solver: ChosenMethod, request: Request) -> SequenceRun:
         occlusion=request.occlusion,
     )
     refuse_given("is for a pair of images", init=request.init, warped=request.warped)
-    name = request.first.stem if frames.is_video else request.first.resolve().name
+    name = request.first.stem if request.first.is_file() else request.first.resolve().name
     folder = request.output or Path(f"{name}_{MODES[solver.mode].result}")
     if folder.suffix.lower() in _FILE_SUFFIXES and not folder.is_dir():
         raise InputError(f"{folder}: a sequence is written to a folder; --format picks the format")

@@ -70,7 +70,7 @@ def _check_cameras(left: Frames, right: Frames) -> None:
         raise InputError(f"{both}: they have {left.count:,} and {right.count:,} frames")
     if left.rate and right.rate and abs(left.rate / right.rate - 1) > 0.01:
         raise InputError(f"{both}: they have {left.rate:g} and {right.rate:g} frames a second")
-    if not (left.is_video or right.is_video):
+    if not (left.is_video or right.is_video or left.is_list or right.is_list):
         places = (_changing_parts(left.files), _changing_parts(right.files))
         for one, other, place, other_place in zip(left.files, right.files, *places, strict=True):
             if place != other_place:

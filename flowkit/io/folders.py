@@ -1,5 +1,6 @@
 """Listing the images, or the flow and disparity files, in a folder."""
 
+import codecs
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,6 +11,10 @@ from flowkit.io import png
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.files import opened
 
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_LONGEST_LIST = 2**28
+"""Bytes: a million long paths."""
+
 
 def list_files(
     folder: Path, suffixes: Collection[str] | None = None, *, deep: bool = False
@@ -17,6 +22,25 @@ def list_files(
     """Files with these extensions, or all, in natural order. Hidden ones are ignored."""
     found = [p for p in _walk(folder, deep) if suffixes is None or p.suffix.lower() in suffixes]
     return sorted(found, key=lambda path: natural_key(name_under(folder, path)))
+
+
+def listed_files(path: Path) -> list[Path]:
+    """The paths in a text file, one a line, from its own folder or else from the current one."""
+    with opened(path) as stream:
+        content = stream.read(_LONGEST_LIST + 1)
+        if len(content) > _LONGEST_LIST:
+            raise InputError(f"it is over the limit of {_LONGEST_LIST >> 20} MiB")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")
+    if "\0" in text:
+        raise InputError(f"{path}: it is not a text file that lists images")
+    lines = [line.strip().strip('"').replace("\\", "/") for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("# ") and line != "#"]
+    beside, here = ([up / line for line in lines] for up in (path.parent, Path()))
+    return max(beside, here, key=lambda files: sum(map(os.path.isfile, files)))
 
 
 def named_fields(folder: Path, *, deep: bool = False) -> dict[str, Path]:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial
@@ -13,15 +13,15 @@ from typing import Literal
 
 import numpy as np
 
-from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, setting
 from flowkit.core.text import counted, some_of
 from flowkit.core.types import PathLike
 from flowkit.io.files import opened
-from flowkit.io.folders import list_files
+from flowkit.io.folders import LIST_SUFFIXES, list_files, listed_files
 from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, is_image_name, read_image
 from flowkit.io.pixels import scaled_size, shrunk
 from flowkit.io.selection import FrameSelection
-from flowkit.io.series import one_series
+from flowkit.io.series import Series, as_given, one_series, shot_pairs
 from flowkit.io.tiff import Stack, is_tiff
 from flowkit.io.video import Video, is_video, is_video_name
 
@@ -44,24 +44,47 @@ class Frame:
 
 
 class Frames:
-    """The images of a folder in the order of their names, or the frames of a video or stack.
+    """The images of a folder or a list, or the frames of a video or stack.
 
-    `pattern` is a glob that picks among a folder's names. `every`, `start` and `end` choose
-    frames, which keep their names; see `FrameSelection`. `scale` shrinks them.
+    Parameters
+    ----------
+    source : path, or sequence of paths
+        A folder is taken in the order of its names. Paths, or a text file of them, give their own.
+    pattern : str, optional
+        A glob that picks among the names. What it matches is taken even if the order is in doubt.
+    every, start, end : optional
+        Choose frames, which keep their names; see `FrameSelection`.
+    scale : float, default 1
+        Shrinks the frames.
+    doubles : bool, default False
+        Take PIV's double shots, such as `1_a, 1_b, 2_a, 2_b`, each first shot before its second.
+
+    Raises
+    ------
+    InputError
+        If the source cannot be read, has under two frames, or its names give no single order.
     """
 
     def __init__(
         self,
-        source: PathLike,
+        source: PathLike | Sequence[PathLike],
         pattern: str | None = None,
         *,
         every: int = 1,
         start: str | float | None = None,
         end: str | float | None = None,
         scale: float = 1,
+        doubles: bool = False,
     ) -> None:
+        listed = None
+        if not isinstance(source, str | os.PathLike):
+            listed = list(map(Path, source))
+            source = os.path.commonpath([path.absolute().parent for path in listed] or ["."])
         self.source = Path(source)
         self.kind = kind_of_sequence(self.source)
+        if self.kind == "folder" and self.source.is_file():
+            listed = listed_files(self.source)
+        self.is_list = listed is not None
         self.is_video = self.kind != "folder"
         """Whether the frames lie in one file."""
         self.selection = FrameSelection.parse(every, start, end, timed=self.kind == "video")
@@ -69,6 +92,9 @@ class Frames:
             raise InputError(f"{setting('scale')} must be above 0 and at most 1, not {scale:g}")
         self.pattern, self.scale = pattern, scale
         self.files = [self.source]
+        self.names: list[str] = []
+        """What each of a folder's or a list's `files` is called as a frame. No two are alike."""
+        self._in_doubt = False
         self.strays: list[Path] = []
         """Images in the folder that are not part of its series."""
         self.gaps: list[tuple[str, str]] = []
@@ -84,7 +110,9 @@ class Frames:
             self.rate = float(self._video.rate) if self._video.rate else None
             self.count = self.selection.count(self._video.count, self.rate)
         else:
-            self._chosen = self._open_stack() if self.is_video else self._open_folder(pattern)
+            self._chosen = (
+                self._open_stack() if self.is_video else self._open_files(listed, doubles)
+            )
             self.count = len(self._chosen)
             self._check_enough(self.count)
         self.pair_count = self.count - 1 if self.count else None
@@ -100,9 +128,9 @@ class Frames:
             for number in self._chosen:
                 yield self._numbered(number, self._shrinking(self._stack.image, number))
         else:
-            for number, path in zip(self._chosen, self.files, strict=True):
+            for number, name, path in zip(self._chosen, self.names, self.files, strict=True):
                 read = cache(self._shrinking(read_image, path))
-                yield Frame(path.stem, path, str(path), read, number)
+                yield Frame(name, path, str(path), read, number)
 
     def pairs(self) -> Iterator[tuple[Frame, Frame]]:
         return pairwise(self)
@@ -124,6 +152,9 @@ class Frames:
     def notes(self) -> list[str]:
         """What the user should know about a folder's files."""
         notes = []
+        if self._in_doubt:
+            order = some_of([path.name for path in self.files], 8)
+            notes.append(f"Note: the names leave the order in doubt; it is taken as {order}.")
         if self.strays:
             strays = some_of([path.name for path in self.strays])
             notes.append(f"Note: left out what is not named like {self.files[0].name}: {strays}.")
@@ -157,10 +188,10 @@ class Frames:
     def fingerprints(self) -> dict[str, str]:
         """A hash of each file's whole content, by its name."""
         found = {}
-        for path in self.files:
+        for path, name in zip(self.files, self.names or [self.source.stem], strict=True):
             with opened(path) as stream:
                 digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
-            found[path.name] = digest.hexdigest()[:32]
+            found[name + path.suffix] = digest.hexdigest()[:32]
         return found
 
     def digest(self) -> str:
@@ -174,17 +205,39 @@ class Frames:
                 digest.update(str(stream.seek(0, os.SEEK_END)).encode())
         return digest.hexdigest()[:32]
 
-    def _open_folder(self, pattern: str | None) -> list[int]:
-        images = list_images(self.source, pattern)
-        with naming(self.source):
-            series = one_series(images)
+    def _open_files(self, listed: list[Path] | None, doubles: bool) -> list[int]:
+        if listed is None:
+            images = list_images(self.source, self.pattern)
+            series = self._ordered(images, doubles)
+        else:
+            images = [path for path in listed if fnmatchcase(path.name, self.pattern or "*")]
+            series = as_given(images)
+            if absent := [path for path in images if not path.is_file()]:
+                raise InputError(f"{self.source}: there is no such file as {some_of(absent, 2)}")
+        names = [path.stem for path in series.files]
+        if len({name.casefold() for name in names}) < len(names):
+            names = [f"{at:06}_{name}" for at, name in enumerate(names)]
         chosen = self.selection.among(series.numbers)
         self.files = [series.files[at] for at in chosen]
-        self._names = {path.stem for path in series.files}
+        self.names, self._names = [names[at] for at in chosen], set(names)
         self.strays = sorted(set(images) - set(series.files))
         spanned = {path.stem for path in series.files[chosen[0] : chosen[-1]]} if chosen else ()
         self.gaps = [gap for gap in series.gaps if gap[0] in spanned]
         return chosen
+
+    def _ordered(self, images: list[Path], doubles: bool) -> Series:
+        if doubles and (shots := shot_pairs(images, anywhere=True)):
+            return as_given([path for shot in shots for path in shot])
+        try:
+            return one_series(images)
+        except InputError as doubt:
+            if self.pattern is None:
+                raise InputError(
+                    f"{self.source}: {doubt}. To take all in natural order, give "
+                    f"{setting('pattern')} '*'; for another order, a .txt file that lists them"
+                ) from None
+        self._in_doubt = True
+        return as_given(images)
 
     def _open_stack(self) -> list[int]:
         stack = self._stack = Stack(self.source)
@@ -221,10 +274,11 @@ def numbered(number: int) -> str:
 
 
 def kind_of_sequence(path: Path) -> Literal["folder", "video", "stack"]:
-    if path.is_dir():
-        return "folder"
+    """A text file that lists images counts as a folder."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
+    if path.is_dir() or path.suffix.lower() in LIST_SUFFIXES:
+        return "folder"
     if _is_stack(path):
         return "stack"
     if is_image_name(path) and not is_video(path):
@@ -233,8 +287,12 @@ def kind_of_sequence(path: Path) -> Literal["folder", "video", "stack"]:
 
 
 def is_sequence(path: Path) -> bool:
-    """Whether this is a folder, a video or a stack, and not one image."""
-    return path.is_dir() or (path.is_file() and (_is_stack(path) or is_video(path)))
+    """Whether this is a folder, a list, a video or a stack, and not one image."""
+    return (
+        path.is_dir()
+        or path.suffix.lower() in LIST_SUFFIXES
+        or (path.is_file() and (_is_stack(path) or is_video(path)))
+    )
 
 
 def list_images(folder: Path, pattern: str | None = None, *, deep: bool = False) -> list[Path]:

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import NamedTuple, Self
 
 from flowkit.core.errors import InputError, setting
@@ -45,10 +44,10 @@ class FrameSelection:
             raise InputError(f"{setting('end')}, {end}, must be after {setting('start')}, {start}")
         return cls(every, first, last)
 
-    def among(self, numbers: Sequence[Decimal | int]) -> list[int]:
+    def among(self, numbers: Sequence[float]) -> list[int]:
         """The positions of the frames chosen."""
         low, high = self.start.value, self.end.value
-        return [at for at, one in enumerate(numbers) if low <= float(one) <= high][:: self.every]
+        return [at for at, one in enumerate(numbers) if low <= one <= high][:: self.every]
 
     def count(self, frames: int | None, rate: float | None) -> int | None:
         """How many it chooses among frames at a steady rate."""

@@ -48,9 +48,21 @@ ORDERS = [
     "2023-12-30|2023-12-31|2024-01-01",
     "2024-1-9|2024-1-10|2024-2-1",
     "2023-11|2023-12|2024-01",
-    "30-12-2023|31-12-2023|01-01-2024",
-    "12-30-2023|12-31-2023|01-01-2024",
-    "30Jan2024|31Jan2024|01Feb2024",
+    "09-12-2023|10-12-2023|11-12-2023",
+    "2024Jan31|2024Feb01|2024Feb02",
+    "jan_9|jan_10|jan_11",
+    "take2.8|take2.9|take2.11",
+    "take2.8|take2.12|take2.16",
+    "t0.25|t0.5|t0.75",
+    "t0.05|t0.1|t0.15",
+    "00_00_01_22|00_00_01_23|00_00_01_24|00_00_02_00|00_00_02_01",
+    "A_01.00.59.23|A_01.01.00.00|A_01.01.00.01",
+    "|".join(f"tc_01_{n // 1440:02}_{n // 24 % 60:02}_{n % 24:02}" for n in range(1392, 1488)),
+    "day1_08h|day1_12h|day1_16h|day2_08h|day2_12h|day2_16h",
+    "day9_08h|day9_16h|day10_08h|day10_16h",
+    "1700000000_900000000|1700000000_966666666|1700000001_33333333|1700000001_100000000",
+    "9_000000000|9_500000000|10_000000000|10_500000000",
+    "1403636579763555584|1403636579813555456|1403636579863555584",
     "IMG_20240131_235958|IMG_20240131_235959|IMG_20240201_000000",
     "2024-01-31T23-59-59.5|2024-02-01T00-00-00|2024-02-01T00-00-00.5",
     "2024_01_31_23_59_59_500|2024_02_01_00_00_00_000|2024_02_01_00_00_00_500",
@@ -67,7 +79,7 @@ ORDERS = [
 ]
 
 
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("order", ORDERS, ids=lambda order: order[:40])
 def test_clear_names_come_in_order(tmp_path, order):
     assert names(Frames(folder(tmp_path, order.split("|")))) == order.split("|")
 
@@ -86,6 +98,7 @@ def test_clear_names_come_in_order(tmp_path, order):
         ("t1_c1|t2_c1|t3_c1", "t1_c2|t2_c2|t3_c2"),
         ("B001_a|B002_a", "B001_b|B002_b"),
         ("20240101_120000_1|20240101_120001_1", "20240101_120000_2|20240101_120001_2"),
+        ("00|10", "01|11"),
         ("f1|f2", "f01|f02"),
         ("f1.jpg|f2.jpg", "f1.png|f2.png"),
     ],
@@ -94,7 +107,7 @@ def test_two_series_are_refused_with_a_pattern_that_picks_one(tmp_path, one, res
     folder(tmp_path, f"{one}|{rest}".split("|"))
     with pytest.raises(InputError, match="pattern '") as refusal:
         Frames(tmp_path)
-    pattern = re.search("pattern '(.*)'", str(refusal.value))[1]
+    pattern = re.search("pattern '(.*?)'", str(refusal.value))[1]
     picked = "|".join(path.name.removesuffix(".png") for path in Frames(tmp_path, pattern).files)
     assert picked in (one, rest) or picked == "20240101_120000_1|20240101_120000_2"
 
@@ -106,6 +119,10 @@ def test_two_series_are_refused_with_a_pattern_that_picks_one(tmp_path, one, res
         "0001_left|0001_right",
         "0001_L|0001_R",
         "01-02-2024|02-01-2024",
+        "30-12-2023|31-12-2023|01-01-2024",
+        "12-30-2023|12-31-2023|01-01-2024",
+        "30Jan2024|31Jan2024|01Feb2024",
+        "t0.1|t0.25|t0.9|t0.95",
         "30-01-24|31-01-24|01-02-24",
         "23-59-58|23-59-59|00-00-00",
         "f1|f2|f-1|f-2",
@@ -120,6 +137,35 @@ def test_two_series_are_refused_with_a_pattern_that_picks_one(tmp_path, one, res
 def test_names_without_one_order_are_refused(tmp_path, unclear):
     with pytest.raises(InputError, match=tmp_path.name):
         Frames(folder(tmp_path, unclear.split("|")))
+    forced = Frames(tmp_path, "*")
+    assert sorted(names(forced)) == sorted(unclear.split("|"))
+    assert forced.files[0].name in forced.notes[0]
+
+
+@pytest.mark.parametrize(
+    "shots", ["00|01|10|11", "9_a|9_b|10_a|10_b", "A_1|B_1|A_2|B_2", "1|2|3|4"]
+)
+def test_double_shots_come_in_pairs(tmp_path, shots):
+    frames = Frames(folder(tmp_path, shots.split("|")), doubles=True)
+    assert (names(frames), frames.notes) == (shots.split("|"), [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_list_gives_the_order(tmp_path, encoding, ending):
+    folder(tmp_path, ["é 2", "b", "a"])
+    lines = ["# by hand", "é 2.png ", "", f'"{tmp_path / "b.png"}"', ".\\a.png"]
+    (tmp_path / "order.txt").write_bytes(ending.join(lines).encode(encoding))
+    assert names(Frames(tmp_path / "order.txt")) == ["é 2", "b", "a"]
+
+
+def test_listed_files_may_share_a_name_and_must_exist(tmp_path):
+    paths = [save(tmp_path / day / "f.png", texture()) for day in "ba"]
+    frames = Frames(paths)
+    assert (frames.files, names(frames)) == (paths, ["000000_f", "000001_f"])
+    assert len(frames.fingerprints()) == 2
+    with pytest.raises(InputError, match=r"no such file as .*gone\.png"):
+        Frames([*paths, tmp_path / "gone.png"])
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,6 @@ def test_one_image_or_text_is_no_sequence(tmp_path):
         assert not is_sequence(tmp_path / name)
         with pytest.raises(InputError, match="it is one image"):
             Frames(tmp_path / name)
-    (tmp_path / "a.txt").write_text("words\n" * 999)
+    (tmp_path / "a.nfo").write_text("words\n" * 999)
     with pytest.raises(InputError, match="not a video"):
-        Frames(tmp_path / "a.txt")
+        Frames(tmp_path / "a.nfo")

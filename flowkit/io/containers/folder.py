@@ -14,7 +14,7 @@ from flowkit.io.files import write_atomically
 from flowkit.io.frames import Frame, Frames, list_images
 from flowkit.io.images import can_hold, encode_picture, is_image_name
 from flowkit.io.marks import ALIGNED, is_marked
-from flowkit.io.numbering import template
+from flowkit.io.series import template
 from flowkit.io.video import is_video_name
 
 
@@ -76,11 +76,11 @@ class FolderFootage(Footage):
     def _leftovers(self, output: Path) -> list[Path]:
         """Aligned frames that are named like these, but have no original in the source."""
         originals = set(map(_new_name, list_images(self.source)))
-        ours = template(self.files[-1].stem)
+        ours = template(self.files[-1])
         return [
             path
             for path in (list_images(output) if output.is_dir() else ())
-            if path.name not in originals and template(path.stem) == ours
+            if path.name not in originals and template(path) == ours
             if is_marked(path, ALIGNED)
         ]
 
