@@ -11,12 +11,12 @@ from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.registration import Follower, first_usable, mean_of
 from flowkit.alignment.settings import SMOOTHING, AlignSettings
 from flowkit.alignment.transforms import Transforms
-from flowkit.alignment.warps import FlowWarp, MatrixWarp, Warp
 from flowkit.classical.affine.registration import Reference
 from flowkit.core.errors import NoMatchError, naming
 from flowkit.core.parallel import ahead
 from flowkit.core.types import Progress
 from flowkit.imageops.jit import Workers
+from flowkit.imageops.warping import Warp
 from flowkit.io.containers.base import Footage, SourceFrame
 
 Locator = Callable[[SourceFrame], Warp | None]
@@ -60,19 +60,19 @@ class Aligner:
 
         def locate(frame: SourceFrame) -> Warp | None:
             if frame.index == index:
-                return MatrixWarp(np.eye(3), size)
+                return Warp(np.eye(3), size)
             image, name = frame.image(), self.footage.name_of(frame.index)
             try:
                 with naming(name):
                     if self.settings.motion == "flow":
-                        return FlowWarp(deformation.flow_to(image))
+                        return Warp(np.eye(3), size, np.dstack(deformation.flow_to(image)))
                     matrix = follower.follow(image)
             except NoMatchError as failure:
                 self.failures[frame.index] = NoMatchError(str(failure))  # Without its frames.
                 return None
             if follower.misfit and not self.notes:
                 self.notes.append(f"Note: for the reference and {name}, {follower.misfit}.")
-            return MatrixWarp(matrix, size)
+            return Warp(matrix, size)
 
         return locate
 
@@ -81,7 +81,7 @@ class Aligner:
         matrices = [np.eye(3)]
         for frame in self._read("Aligning"):
             warp = locate(frame)
-            matrices.append(warp.matrix if isinstance(warp, MatrixWarp) else matrices[-1])
+            matrices.append(warp.matrix if warp else matrices[-1])
         self.check_some_aligned(len(matrices) - 1, index)
         size = reference.shape[1], reference.shape[0]
         return Transforms(np.array(matrices[1:]), size, self.footage.size, sorted(self.failures))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.alignment.warps import Warp
 from flowkit.classical.affine.registration import Reference
 from flowkit.classical.affine.solver import MisfitError
 from flowkit.core.errors import NoMatchError
+from flowkit.core.samples import Plane
 from flowkit.imageops.geometry import projected
+from flowkit.imageops.warping import Warp
 
 _CANDIDATES = 8
 """The first frames, among which a usable one is looked for."""
@@ -106,7 +107,7 @@ def mean_of(frames: Iterable[tuple[np.ndarray, Warp]]) -> np.ndarray | None:
     total = counts = None
     for image, warp in frames:
         grey = np.atleast_3d(image).mean(axis=2, dtype=np.float32)
-        moved = warp(grey, fill=np.nan)
+        moved = warp(Plane(grey), fill=np.nan)
         shown = np.isfinite(moved)
         if total is None or counts is None:
             total, counts = np.zeros(moved.shape), np.zeros(moved.shape, np.int32)

@@ -10,13 +10,13 @@ import numpy as np
 from flowkit.alignment.aligner import Aligner, Locator
 from flowkit.alignment.settings import TARGETS, AlignSettings
 from flowkit.alignment.transforms import Transforms
-from flowkit.alignment.warps import MatrixWarp, Warp
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.core.pairs import checked_mask, checked_pair
 from flowkit.core.parallel import ahead, checked_threads
 from flowkit.core.text import counted
 from flowkit.core.types import PathLike, Progress, silent
 from flowkit.imageops.jit import Workers
+from flowkit.imageops.warping import Warp
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.containers.opening import open_footage
 from flowkit.io.files import check_outputs, check_suffix
@@ -99,7 +99,7 @@ def align(
 
     def moved(locate: Locator) -> Iterator[Any]:
         nonlocal written
-        still = MatrixWarp(np.eye(3), size)
+        still = Warp(np.eye(3), size)
         spread = threads if threads > 1 else 0
         for frame in ahead(lambda one: _moved(one, locate(one) or still), footage, spread):
             progress("Writing" if found else "Aligning", written, footage.count)
@@ -127,11 +127,7 @@ def align(
 
 
 def _moved(frame: SourceFrame, warp: Warp) -> OutputFrame:
-    samples = []
-    for plane in frame.planes():
-        moved = warp(plane.samples, plane.steps, plane.black)  # type: ignore[arg-type]
-        samples.append(moved if plane.limit is None else np.minimum(moved, plane.limit))
-    return OutputFrame(frame, samples)
+    return OutputFrame(frame, [warp(plane, "cubic") for plane in frame.planes()])
 
 
 def _reference_file(path: Path) -> np.ndarray:
@@ -168,7 +164,7 @@ def _by_matrices(found: Transforms, source: PathLike) -> Locator:
     def locate(frame: SourceFrame) -> Warp:
         if frame.index >= len(found.matrices):
             raise InputError(f"{source}: it has more frames than the {frame.index:,} matrices")
-        return MatrixWarp(found.matrices[frame.index], found.size, found.zoom is not None)
+        return Warp(found.matrices[frame.index], found.size, None, found.zoom is not None)
 
     return locate
 

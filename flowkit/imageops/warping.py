@@ -1,25 +1,202 @@
-"""Resampling an image through a matrix, bicubically (Keys' kernel with a = −½)."""
+"""Resampling through a matrix, a flow or both."""
 
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from flowkit.core.checks import check_choice
+from flowkit.core.errors import InputError
+from flowkit.core.samples import INTERPOLATIONS, Plane, joined, split
 from flowkit.imageops.geometry import HORIZON, square
 from flowkit.imageops.jit import Workers, helper, kernel
-from flowkit.imageops.simd import (
-    LANES,
-    cast,
-    least,
-    ramp,
-    read,
-    spread,
-    store,
-    where,
-)
+from flowkit.imageops.simd import LANES, cast, least, ramp, read, spread, store, total, where
 
 _BAND = 32
 """Rows that are resampled and then rounded together, while they are in the cache."""
+_TAPS = 8
+"""Samples that the widest interpolation weighs along each axis: one short vector."""
+_PHASES = 2048
+"""Positions between two samples that have their own weights, so errors are under 0.0003 px."""
 _DONE = 1 << 30
+"""An index beyond any image, for the lanes of a vector that have their value."""
+
+
+def warp(
+    image: np.ndarray,
+    flow: np.ndarray,
+    *,
+    interpolation: str | None = None,
+    fill: float | None = None,
+) -> np.ndarray:
+    """Sample an image at `x + flow`, which brings the second image of a pair onto the first.
+
+    Whole-pixel motion is exact in every type. A NaN in the image moves, and does not spread.
+
+    Parameters
+    ----------
+    image
+        (H, W) or (H, W, C), of any real type.
+    flow
+        (h, w, 2), in pixels, with NaN where it is unknown.
+    interpolation
+        "nearest", "linear", "cubic" or "lanczos". By default labels and masks get "nearest",
+        and all else "lanczos".
+    fill
+        The value where the flow is unknown or leaves the image. By default 0, or NaN in a
+        channel that has NaN.
+
+    Returns
+    -------
+    numpy.ndarray
+        (h, w) or (h, w, C), in the image's type.
+
+    Raises
+    ------
+    InputError
+        If a shape, a type or the interpolation is none of these.
+
+    Examples
+    --------
+    >>> warp(np.array([[10, 20, 40]]), np.full((1, 3, 2), [0.5, 0]), interpolation="linear")
+    array([[15, 30, 40]])
+    """
+    image, flow = np.asarray(image), np.asarray(flow)
+    if image.dtype.kind not in "buif" or image.ndim not in (2, 3) or not image.size:
+        raise InputError(f"an image is (H, W) or (H, W, C), not {image.dtype} {image.shape}")
+    if flow.dtype.kind not in "uif" or flow.shape[2:] != (2,):
+        raise InputError(f"flow is (H, W, 2), not {flow.dtype} {flow.shape}")
+    check_choice("interpolation", interpolation or "lanczos", INTERPOLATIONS)
+    motion = Warp(np.eye(3), (flow.shape[1], flow.shape[0]), flow)
+    planes = [motion(plane, interpolation, fill) for plane in split(Plane(image))]
+    return joined(planes, (*flow.shape[:2], *image.shape[2:]))
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """Takes the output's pixel p from the position `matrix @ (p + flow[p])` in a frame."""
+
+    matrix: np.ndarray
+    size: tuple[int, int]
+    """The output's width and height."""
+    flow: np.ndarray | None = None
+    """(height, width, 2), in pixels."""
+    repeat_edge: bool = False
+    """Whether what the frame does not show repeats its edge, instead of being filled."""
+
+    def __call__(
+        self, plane: Plane, interpolation: str | None = None, fill: float | None = None
+    ) -> np.ndarray:
+        """A plane's new samples, in its type; the other arguments are those of `warp`.
+
+        A sample is missing just where its nearest source is. Frames are spread over the threads,
+        so this uses one.
+        """
+        samples, shape = plane.samples, plane.shape_at(self.size)
+        if samples.ndim == 3:
+            return np.dstack([self(band, interpolation, fill) for band in plane.bands()])
+        matrix = np.linalg.solve(plane.to_pixels, square(self.matrix) @ plane.to_pixels)
+        flow = np.empty((0, 0, 2), np.float32)
+        if self.flow is not None:
+            flow = self.flow[:: plane.steps[1], :: plane.steps[0]] / np.float32(plane.steps)
+            flow = np.ascontiguousarray(flow, np.float32)
+        fill = plane.blank if fill is None else fill
+
+        def sampled(values: np.ndarray, name: str, outside: float) -> np.ndarray:
+            out, padded = np.empty(shape, values.dtype), np.pad(values, _TAPS // 2, "edge")
+            table = _weights(name, values.dtype)
+            _sample(padded, matrix, flow, table, self.repeat_edge, float(outside), out)
+            return out
+
+        def nearest() -> np.ndarray:
+            places = np.arange(samples.size, dtype=np.float64).reshape(samples.shape)
+            index = sampled(places, "nearest", -1).astype(np.intp)
+            return np.where(index < 0, np.array(fill).astype(samples.dtype), samples.take(index))
+
+        name = interpolation or ("nearest" if plane.discrete else "lanczos")
+        whole = not (matrix % 1).any() and not (flow % 1).any() and not matrix[2, :2].any()
+        if name == "nearest" or plane.indexed or whole:
+            return nearest()
+        narrow = samples.itemsize <= 2 and samples.dtype.kind in "ui"
+        if name == "cubic" and narrow and not flow.size and plane.no_data is None:
+            out = warped(samples, matrix, Workers(1), shape, None if self.repeat_edge else fill)
+            return out if plane.limit is None else np.minimum(out, plane.limit, out=out)
+        values = samples.astype("f4" if np.can_cast(samples.dtype, "f4") else "f8")
+        if plane.no_data is not None:
+            values[samples == plane.no_data] = np.nan
+        moved, bounds = sampled(values, name, np.nan), _bounds(values, plane)
+        gaps = ~np.isfinite(moved)
+        moved[gaps] = 0
+        out = _rounded(moved.clip(*bounds, out=moved), samples.dtype).astype(samples.dtype)
+        if plane.no_data is None and (narrow or np.isfinite(values).all()):
+            out[gaps] = fill
+            return out
+        return np.where(gaps | (out == plane.no_data), nearest(), out)
+
+
+def _bounds(values: np.ndarray, plane: Plane) -> tuple[float, float]:
+    """Ringing must not make light negative, nor pass the level at which a sensor saturated."""
+    lowest, highest = (float(end.reduce(values, None)) for end in (np.fmin, np.fmax))
+    is_float = plane.samples.dtype.kind == "f"
+    most = float(np.finfo(plane.samples.dtype).max) if is_float else np.inf
+    saturated = highest == 1 or (highest >= 255 and np.log2(highest + 1).is_integer())
+    return 0 if lowest >= 0 else -most, plane.limit or (highest if saturated else most)
+
+
+@cache
+def _weights(name: str, dtype: np.dtype) -> np.ndarray:
+    """For each phase, the weights of the samples from 3 before its position to 4 after."""
+    offsets = np.arange(_TAPS) - 3 - np.arange(_PHASES + 1)[:, None] / _PHASES
+    far = np.abs(offsets)
+    if name == "nearest":
+        table = (offsets > -0.5) & (offsets <= 0.5)
+    elif name == "linear":
+        table = np.maximum(1 - far, 0)
+    elif name == "cubic":
+        table = np.pad(np.transpose(_cubic.py_func(far[:, 3])), ((0, 0), (2, 2)))  # type: ignore[attr-defined]
+    else:
+        # Plain Lanczos displaces a smooth image by up to 0.01 px. The least change that makes
+        # it exact for quadratics removes that.
+        table, powers = np.sinc(far) * np.sinc(far / 4), offsets[:, None] ** np.c_[:3]
+        table += (np.linalg.pinv(powers) @ (np.c_[[1, 0, 0]] - powers @ table[..., None]))[..., 0]
+        table[[0, -1]] = far[[0, -1]] == 0
+    return np.ascontiguousarray(table, dtype)
+
+
+@kernel
+def _sample(
+    padded: np.ndarray,
+    matrix: np.ndarray,
+    flow: np.ndarray,
+    table: np.ndarray,
+    repeat_edge: bool,
+    fill: float,
+    out: np.ndarray,
+) -> None:
+    """Sums run over differences from the nearest sample, which stands in for any missing tap."""
+    last_y, last_x = padded.shape[0] - _TAPS - 1, padded.shape[1] - _TAPS - 1
+    (a, b, c), (d, e, f), (g, h, i) = matrix[0], matrix[1], matrix[2]
+    for row in range(len(out)):
+        for column in range(out.shape[1]):
+            x, y = float(column), float(row)
+            if len(flow):
+                x, y = x + flow[row, column, 0], y + flow[row, column, 1]
+            scale = 1 / max(g * x + h * y + i, HORIZON)
+            x, y = (a * x + b * y + c) * scale, (d * x + e * y + f) * scale
+            shown = -0.5 <= x <= last_x + 0.5 and -0.5 <= y <= last_y + 0.5
+            if not (shown or (repeat_edge and np.isfinite(x + y))):
+                out[row, column] = fill
+                continue
+            at_x = int(min(max(x, 0), last_x) * _PHASES + 0.5)
+            at_y = int(min(max(y, 0), last_y) * _PHASES + 0.5)
+            left, top, phase = at_x // _PHASES + 1, at_y // _PHASES + 1, at_y % _PHASES
+            near = padded[top + 3 + 2 * phase // _PHASES, left + 3 + at_x % _PHASES * 2 // _PHASES]
+            sums = read(table, (0, 0), _TAPS) * 0
+            for k in range(_TAPS):
+                change = read(padded, (top + k, left), _TAPS) - near
+                sums += where(abs(change) < np.inf, change, 0) * table[phase, k]
+            out[row, column] = near + total(sums * read(table, (at_x % _PHASES, 0), _TAPS))
 
 
 def warped(
@@ -29,35 +206,37 @@ def warped(
     shape: tuple[int, ...] | None = None,
     fill: float | None = 0,
 ) -> np.ndarray:
-    """`image` at `matrix @ (x, y, 1)`, for each pixel of `shape`, which defaults to its own.
+    """An image at `matrix @ (x, y, 1)`, for each pixel of `shape`, by default its own.
 
-    It is (H, W) or (H, W, C) and keeps its type; the arithmetic is float32. Beyond it lies
-    `fill`, or for None its own edge. A NaN spreads to the 4×4 pixels that it is a tap of.
+    This is the quick case of `Warp`: Keys' cubic with a = −½, in float32. The type is kept.
+    Beyond the image lies `fill`, or for None its edge. A NaN spreads to 4×4 pixels.
     """
+    if image.ndim == 3:
+        return np.dstack([warped(one.T, matrix, workers, shape, fill) for one in image.T])
     height, width = (shape or image.shape)[:2]
-    out = np.empty((height, width, *image.shape[2:]), image.dtype)
+    out, plane = np.empty((height, width), image.dtype), np.require(image, np.float32, ["C", "W"])
     matrix = square(matrix)
 
-    def rows(plane: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
+    def rows(start: int, stop: int) -> None:
         band = np.empty((_BAND, width), np.float32)
         for top in range(start, stop, _BAND):
             values = band[: stop - top]
             resample(plane, matrix, 0, top, fill is None, float(fill or 0), values)
-            target[top : top + len(values)] = as_stored(values, image.dtype)
+            out[top : top + len(values)] = _rounded(values, image.dtype)
 
-    for channel in np.ndindex(image.shape[2:]):
-        plane = np.require(image[(..., *channel)], np.float32, ["C", "W"])
-        workers.run(rows, height, plane, out[(..., *channel)], least=_BAND)
+    workers.run(rows, height, least=_BAND)
     return out
 
 
-def as_stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In place, to what `dtype` holds."""
     if dtype.kind == "f":
         return values
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    # The greatest value of a wide type rounds up in float32, and would wrap.
-    high = high if high < 1 << 24 else np.nextafter(np.float32(high), 0)
-    return np.rint(values.clip(np.float32(low), np.float32(high), out=values), out=values)
+    # The greatest value of a wide type rounds up as a float, and would wrap.
+    top = values.dtype.type(high)
+    top = top if int(top) == high else np.nextafter(top, 0)
+    return np.rint(values.clip(values.dtype.type(low), top, out=values), out=values)
 
 
 @helper
@@ -117,10 +296,10 @@ def resample(
             pending = where(inner, _DONE, where(wanted, lanes, _DONE))
             while least(pending) != _DONE:
                 lane = least(pending)
-                total = 0.0
+                tally = 0.0
                 for k in range(4):
                     line_y = min(max(ys[lane] + k - 1, 0), height - 1)
                     for j in range(4):
                         tap = plane[line_y, min(max(xs[lane] + j - 1, 0), width - 1)]
-                        total += tap * across[j][lane] * down[k][lane]
-                out[row, column + lane], pending = total, where(pending == lane, _DONE, pending)
+                        tally += tap * across[j][lane] * down[k][lane]
+                out[row, column + lane], pending = tally, where(pending == lane, _DONE, pending)
