@@ -33,7 +33,7 @@ Ignore = Annotated[
     Path | None, option("--ignore", "MASK", "White pixels are no evidence, in either image.")
 ]
 Overwrite = Annotated[
-    bool, option("--overwrite", None, "Replace a photo, or another run's results.")
+    bool, option("--overwrite", None, "Replace a file that flowkit did not write, or another run.")
 ]
 Confidence = Annotated[
     Path | None,

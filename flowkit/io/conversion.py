@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowkit.core.errors import InputError, naming, setting
+from flowkit.core.errors import InputError, naming
 from flowkit.core.parallel import ahead
 from flowkit.core.text import counted, some_of
 from flowkit.core.types import Progress, silent
@@ -16,8 +16,7 @@ from flowkit.io.fields import field_parts, read_field
 from flowkit.io.files import atomic_path
 from flowkit.io.folders import named_fields
 from flowkit.io.formats import kitti
-from flowkit.io.marks import DRAWN, is_marked
-from flowkit.io.outputs import check_replaceable
+from flowkit.io.marks import DRAWN
 
 SUBMISSION_SIZES = {"kitti2015": 200, "kitti2012": 195}
 _KITTI_NAME = re.compile(r"(\d{6})(?:_(\d\d))?(?:_flow|_disparity)?")
@@ -67,17 +66,6 @@ def plan_submission(source: Path, layout: str) -> tuple[dict[Path, Path], list[s
         if surplus := sorted(present - set(due)):
             notes.append(f"Not in the {layout} test set: {some_of(surplus)}.")
     return plan, notes
-
-
-def check_unclaimed(targets: Iterable[Path], *, named_by_user: bool) -> None:
-    """Frames and truth often bear the very names that results get in another format."""
-    for target in filter(Path.exists, targets):
-        check_replaceable([target], overwrite=False)
-        if not named_by_user or (target.suffix.lower() == ".zip" and not is_marked(target, DRAWN)):
-            raise InputError(
-                f"{target}: it exists; choose another place, or replace it with "
-                f"{setting('overwrite')}"
-            )
 
 
 def write_all(

@@ -18,12 +18,10 @@ class Format(NamedTuple):
     decode: Callable[[BinaryIO], np.ndarray]
     encode: Callable[[np.ndarray], list[bytes | memoryview]]
     """Gives the file in parts, so that samples reach the disk without a copy."""
-    holds_photos: bool = True
-    """Whether a file with this extension may be an image, which no result should replace."""
 
 
 FIELD_FORMATS = {
-    ".flo": Format(flo.decode, flo.encode, holds_photos=False),
+    ".flo": Format(flo.decode, flo.encode),
     ".png": Format(kitti.decode, kitti.encode),
     ".pfm": Format(pfm.decode, pfm.encode),
     ".npy": Format(npy.decode, npy.encode),
@@ -57,7 +55,7 @@ def write_field(path: PathLike, field: np.ndarray) -> None:
     """Write flow or disparity, or refuse if the format cannot hold its values."""
     with naming(path):
         parts = field_parts(path, field)
-    write_atomically(path, *parts)
+    write_atomically(path, *parts, sealed=False)
 
 
 def encode_field(path: PathLike, field: np.ndarray) -> bytes:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from flowkit.core.errors import InputError, RunError, naming
 from flowkit.core.types import PathLike
+from flowkit.io.marks import seal
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
@@ -38,8 +39,11 @@ def decoding(kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden temporary path that replaces `path` once the block has succeeded."""
+def atomic_path(path: PathLike, *, sealed: bool = True) -> Iterator[Path]:
+    """Yield a hidden temporary path that replaces `path` once the block has succeeded.
+
+    A later command may replace a `sealed` file. What a caller saves of their own is not sealed.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".flowkit-{os.urandom(6).hex()}.part")
     try:
@@ -48,6 +52,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as stream:
             os.fsync(stream.fileno())
+        if sealed:
+            seal(temporary)
         temporary.replace(target)
     except OSError as error:
         kind = RunError if error.errno in _DISK_FAULTS else InputError
@@ -57,8 +63,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             temporary.unlink()
 
 
-def write_atomically(path: PathLike, *parts: bytes | memoryview) -> None:
-    with atomic_path(path) as temporary, temporary.open("wb") as stream:
+def write_atomically(path: PathLike, *parts: bytes | memoryview, sealed: bool = True) -> None:
+    with atomic_path(path, sealed=sealed) as temporary, temporary.open("wb") as stream:
         stream.writelines(parts)
 
 

@@ -60,7 +60,7 @@ def write_image(path: PathLike, image: np.ndarray, mark: str | None = None) -> N
     """Write a grey or RGB image, at its own bit depth, in the format that the extension names."""
     with naming(path):
         content = encode_picture(Path(path).suffix, image, mark)
-    write_atomically(path, content)
+    write_atomically(path, content, sealed=bool(mark))
 
 
 def write_picture(path: PathLike, picture: np.ndarray) -> None:

@@ -1,23 +1,27 @@
-"""What a named output may replace: an earlier result or drawing, but never a photo."""
+"""What an output may replace: a file that flowkit wrote, and nothing else."""
 
+import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from flowkit.core.errors import InputError, setting
-from flowkit.io.fields import FIELD_FORMATS, read_field
-from flowkit.io.images import PICTURE_SUFFIXES
-from flowkit.io.marks import DRAWN, is_marked
-from flowkit.io.video import is_video_name
+from flowkit.io.marks import DRAWN, is_marked, marks_of, unsealed
 
 
-def check_replaceable(paths: Iterable[Path], *, overwrite: bool, mark: str = DRAWN) -> None:
-    """Refuse to replace a picture or video that does not bear `mark`, unless `overwrite`."""
-    for path in () if overwrite else paths:
-        if path.is_file() and path.stat().st_size and not _is_ours(path, mark):
-            raise InputError(
-                f"{path}: it exists, and may be a photo or footage rather than an earlier result; "
-                f"choose another name, or replace it with {setting('overwrite')}"
-            )
+def check_replaceable(paths: Iterable[Path], *, overwrite: bool, mark: str | None = DRAWN) -> None:
+    """Unless `overwrite`, refuse a file that flowkit did not write, or tagged without `mark`.
+
+    With no `mark`, only a seal counts: for names that the user did not choose one by one.
+    """
+    taken = [] if overwrite else [path for path in paths if path.is_file() and path.stat().st_size]
+    doubtful = [p for p in taken if not mark or not (is_marked(p, mark) or _is_document(p))]
+    others = (path for path in doubtful if marks_of(path) - {mark or DRAWN})
+    for path in chain(others, unsealed(doubtful)):
+        raise InputError(
+            f"{path}: it exists, and is not known as an earlier result of this kind; "
+            f"choose another name, or replace it with {setting('overwrite')}"
+        )
 
 
 def check_unchanged(path: Path, content: bytes, *, overwrite: bool) -> None:
@@ -29,16 +33,6 @@ def check_unchanged(path: Path, content: bytes, *, overwrite: bool) -> None:
         )
 
 
-def _is_ours(path: Path, mark: str) -> bool:
-    suffix = path.suffix.lower()
-    is_picture = suffix in PICTURE_SUFFIXES
-    if suffix in FIELD_FORMATS and FIELD_FORMATS[suffix].holds_photos:
-        if is_picture and is_marked(path, mark):
-            return True
-        try:
-            field = read_field(path)
-        except InputError:
-            return False
-        # KITTI's flow shows itself by its validity channel. Its disparity is any grey photo.
-        return not is_picture or field.ndim == 3
-    return not (is_picture or is_video_name(path)) or is_marked(path, mark)
+def _is_document(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return bool(re.match(rb'\s*\{\s*"schema": *"flowkit\.', stream.read(64)))

@@ -28,7 +28,7 @@ def write_ply(path: PathLike, points: np.ndarray, image: np.ndarray | None = Non
     InputError
         If the image has another size.
     """
-    write_atomically(path, *ply_parts(points, image))
+    write_atomically(path, *ply_parts(points, image), sealed=False)
 
 
 def ply_parts(points: np.ndarray, image: np.ndarray | None) -> list[bytes | memoryview]:

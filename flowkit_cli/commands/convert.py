@@ -13,6 +13,8 @@ from flowkit.io import conversion
 from flowkit.io.calibration import CAMERAS, read_calibration
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.files import check_outputs, check_suffix
+from flowkit.io.marks import DRAWN
+from flowkit.io.outputs import check_replaceable
 from flowkit.saved.reading import workers_for
 from flowkit.saved.reconstruction import DEPTH_SUFFIXES, LEAST_CONFIDENCE, Reconstruction
 from flowkit_cli.options import Json, Threads, one_of, option, refuse_given
@@ -80,7 +82,7 @@ def command(
         ),
     ] = None,
     overwrite: Annotated[
-        bool, option("--overwrite", None, "Replace photos, and files already in the folder.")
+        bool, option("--overwrite", None, "Replace files that flowkit did not write.")
     ] = False,
     threads: Threads = None,
     as_json: Json = False,
@@ -128,8 +130,8 @@ def command(
         jobs, inputs = reconstruction.jobs(source, plan), [*inputs, *reconstruction.inputs()]
     targets = [archive] if archive else list(plan.values())
     check_outputs(targets, inputs)
-    if not overwrite:
-        conversion.check_unclaimed(targets, named_by_user=one_file or bool(archive))
+    # Truth often bears the very names that a folder of results gets in another format.
+    check_replaceable(targets, overwrite=overwrite, mark=DRAWN if one_file or archive else None)
     workers = 0 if one_file else workers_for(threads)
     with ProgressBar() as progress:
         done = conversion.write_all(plan, jobs, archive=archive, workers=workers, progress=progress)

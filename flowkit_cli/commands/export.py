@@ -9,6 +9,7 @@ import typer
 from flowkit.core.errors import InputError
 from flowkit.core.text import counted
 from flowkit.io.files import check_outputs, check_suffix
+from flowkit.io.outputs import check_replaceable
 from flowkit_cli import methods
 from flowkit_cli.options import Json, Threads, option
 from flowkit_cli.terminal import print_json, print_lines, say
@@ -29,6 +30,9 @@ def command(
     output: Output,
     checkpoint: Checkpoint = None,
     iters: methods.Iters = None,
+    overwrite: Annotated[
+        bool, option("--overwrite", None, "Replace a file that flowkit did not write.")
+    ] = False,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +49,7 @@ def command(
 
     loaded = load_checkpoint(checkpoint, say)
     check_outputs([output], [loaded.path])
+    check_replaceable([output], overwrite=overwrite)
     module = FlowModule(loaded.model, loaded.inference.iters if iters is None else iters)
     with using_threads(threads):
         difference = export_onnx(module, output, width, height)

@@ -72,7 +72,7 @@ def command(
         option("--fps", "N", f"An animation's rate. Default: the source's, else {_DEFAULT_FPS:g}."),
     ] = None,
     overwrite: Annotated[
-        bool, option("--overwrite", None, "Replace a photo, or another picture of a default name.")
+        bool, option("--overwrite", None, "Replace a picture that flowkit did not draw.")
     ] = False,
     threads: Threads = None,
     as_json: Json = False,

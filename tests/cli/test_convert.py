@@ -56,12 +56,13 @@ def test_frames_truth_and_inputs_are_not_replaced(cli):
     write_flow("in/a.flo", constant(1, 2))
     write_flow("truth/a.png", constant(5, 5))
     photo = save(Path("in/a.png"), texture()).read_bytes()
-    assert "may be a photo" in cli("convert", "in/a.flo", "in/a.png").err
-    assert "may be a photo" in cli("convert", "in", "in", "--format", "png").err
+    assert "exists" in cli("convert", "in/a.flo", "in/a.png").err
+    assert "exists" in cli("convert", "in", "in", "--format", "png").err
     assert "exists" in cli("convert", "in", "truth", "--format", "png").err
     assert "replace the input" in cli("convert", "in", "in", "--format=flo", "--overwrite").err
     assert (Path("in/a.png").read_bytes(), read_flow("truth/a.png").max()) == (photo, 5)
     assert cli("convert", "in", "truth", "--format", "png", "--overwrite").code == 0
+    assert cli("convert", "in", "truth", "--format", "png").code == 0
 
 
 def test_a_sixteen_bit_photo_is_kept_and_an_earlier_result_is_not(cli):

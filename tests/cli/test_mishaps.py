@@ -104,7 +104,7 @@ def test_a_sequence_killed_while_writing_resumes(capsys):
         import os, signal
         from pathlib import Path
         from flowkit_cli.estimation import run
-        from flowkit_cli.request import Request, Solver
+        from flowkit_cli.request import ChosenMethod, Request
         from tests.helpers import PhaseCorrelation
 
         def fsync(descriptor):
@@ -113,7 +113,7 @@ def test_a_sequence_killed_while_writing_resumes(capsys):
 
         os.fsync = fsync
         request = Request(Path("shot"), output=Path("out"), threads=1)
-        run(Solver(lambda *_: PhaseCorrelation(), {}), request)
+        run(ChosenMethod(lambda *_: PhaseCorrelation(), {}), request)
     """
     save_frames(Path("shot"))
     assert run_python(code).returncode == -9

@@ -21,6 +21,7 @@ import flowkit
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import check_outputs, decoding, write_atomically
+from flowkit.io.marks import SEALS
 from flowkit.nets.weights.files import RUN_WEIGHTS
 
 SCHEMA = "flowkit.run/2"
@@ -66,7 +67,7 @@ class RunFolder:
                 )
             return read_document(self.description, SCHEMA)
         # A start that failed early leaves only these behind.
-        ours = {self.cache, self.path / _LOCK, *self.path.glob(_UNFINISHED)}
+        ours = {self.cache, self.path / _LOCK, self.path / SEALS, *self.path.glob(_UNFINISHED)}
         if set(self.path.glob("*")) - ours:
             raise InputError(
                 f"{self.path}: it holds other files, not a run; choose another {setting('out')}"
