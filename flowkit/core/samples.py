@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos")
-_MOST_EDGES = 0.4
+_MOST_EDGES = 0.35
 """The share of neighbours that may differ in a label image: regions of 3 px across reach 1/3."""
-_MOST_RAMPS = 0.12
-"""The share of a label image's edges that may go on in the same direction. Noise has 1/3."""
+_MOST_RAMPS = (0.2, 0.1)
+"""The share of a label image's edges that may go on one way, counted and weighed. Noise has 1/3."""
 _CARRIER_SHARE = 0.2
 """Of the finest detail's energy, what a mosaic's colours hold at least. Noise gives 0.02."""
 _BLOCK = 16
@@ -152,7 +152,7 @@ def is_mosaic(samples: np.ndarray) -> bool:
         detail = np.nan_to_num(np.diff(np.diff(image, down, 0), across, 1), posinf=0, neginf=0)
         height, width = (side // _BLOCK for side in detail.shape)
         blocks = detail[: height * _BLOCK, : width * _BLOCK].reshape(height, _BLOCK, width, _BLOCK)
-        carrier = np.einsum("yixj,i,j", blocks, signs ** bool(down), signs ** bool(across))
+        carrier = np.einsum("yixj,i,j->yx", blocks, signs ** bool(down), signs ** bool(across))
         energy = np.einsum("yixj,yixj->yx", blocks, blocks) * _BLOCK**2
         return np.mean(carrier[energy > 0] ** 2 / energy[energy > 0]) if energy.any() else 0
 

@@ -70,7 +70,7 @@ def test_labels_and_mosaics_are_told_from_photos():
     cells = ((np.indices((64, 64))[:, None] * 4 - seeds) ** 2).sum(axis=0).argmin(axis=0)
     beads = 3000 * ndimage.gaussian_filter(1.0 * (RNG.random((99, 99)) < 0.001), 1.5)
     faint = (beads + (RNG.random(beads.shape) < 0.1)).astype("u1")
-    framed = np.pad(photo[:60, :60, 1] // 16 + 200, 60)
+    framed = np.pad(photo[90:150, 90:150, 1] // 4 + 9000.0, 60)
     assert all(map(is_labels, [cells, np.float32(cells), 255 * (photo[..., 0] > 99), np.eye(20)]))
     plain = [photo[..., 1], beads, faint, framed, RNG.poisson(3, (64, 64))]
     assert not any(map(is_labels, plain))
