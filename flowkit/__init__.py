@@ -20,6 +20,7 @@ _HOMES = {
     "read_disparity": "flowkit.io.fields",
     "read_flow": "flowkit.io.fields",
     "read_image": "flowkit.io.images",
+    "warp": "flowkit.imageops.warping",
     "write_disparity": "flowkit.io.fields",
     "write_flow": "flowkit.io.fields",
 }
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from flowkit.filterflow.estimator import FilterFlow as FilterFlow
     from flowkit.filterflow.model.settings import PaperSettings as PaperSettings
     from flowkit.fusion.network import FlowNetwork as FlowNetwork
+    from flowkit.imageops.warping import warp as warp
     from flowkit.io.fields import read_disparity as read_disparity
     from flowkit.io.fields import read_flow as read_flow
     from flowkit.io.fields import write_disparity as write_disparity

@@ -76,7 +76,7 @@ class Pictures:
         detail = f"EPE {legends.number(errors.mean(dtype=float))} px" if errors.size else ""
         return legends.with_error_bar(picture, "Error", detail)
 
-    def warp_bilinear(self) -> np.ndarray:
+    def warp(self) -> np.ndarray:
         """The second image pulled back along the field. Where that is right, it shows the first."""
         warped, _ = warp_bilinear(self._both_images()[1], as_flow(self.field))
         picture = np.rint(warped, out=warped).astype(np.uint8)
@@ -94,7 +94,7 @@ class Pictures:
         if self.images and len(self.images) == 2:
             tiles += [
                 self._captioned(displayable(*self.images)[0], "First image"),
-                self.warp_bilinear(),
+                self.warp(),
             ]
         if self.truth is None:
             return _tiled([*tiles, self.colour(), self._last_panel()])
