@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.guesses import checked_guess
 from flowkit.classical.matching.descriptors import Describer
 from flowkit.classical.settings import SolverSettings
-from flowkit.core.pairs import checked_pair
+from flowkit.core.pairs import checked_pair, luma
+from flowkit.core.types import silent
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, closest_marked, planes_of
 from flowkit.imageops.sampling import Sampler
@@ -48,13 +50,21 @@ class Job(NamedTuple):
 
     def as_start(self) -> "Job":
         """One direction without progress, for a result that other work goes on from."""
-        return self._replace(both=False, on_progress=lambda _: None)
+        return self._replace(both=False, on_progress=silent)
 
     def dense_guess(self) -> np.ndarray | None:
         """The guess, in which each unknown pixel takes the closest known one's value."""
         if self.guess is None:
             return None
         return self.guess.reshape(2, -1).take(closest_marked(np.isfinite(self.guess[0])), axis=1)
+
+    def pyramids(self) -> tuple[Pyramid, Pyramid]:
+        """The images' brightness at every scale."""
+        own, other = self.ignored or (None, None)
+        return self.workers.both(
+            lambda: Pyramid(luma(self.first)[None], own, self.workers),
+            lambda: Pyramid(luma(self.second)[None], other, self.workers),
+        )
 
     def where_measured(self, confidence: np.ndarray | None, flow: np.ndarray) -> np.ndarray | None:
         """The confidence, falling to zero where (2, H, W) flow starts or ends on masked pixels.
@@ -97,4 +107,13 @@ def new_job(
     images = checked_pair(first, second, same_size=same_size)
     guess = None if init is None else checked_guess(init, images[0])
     one, other, ignored = planes_of(*images, workers, ignore)
-    return Job(one, other, guess, settings, workers, lambda _: None, Describer(), ignored, images)
+    return Job(one, other, guess, settings, workers, silent, Describer(), ignored, images)
+
+
+def grey_job(first: Pyramid, second: Pyramid) -> Job:
+    """The job of two prepared images of one size, with default settings."""
+    own, other = (
+        np.zeros(one.shape, bool) if one.ignored is None else one.ignored for one in (first, second)
+    )
+    planes = first.levels[0], second.levels[0]
+    return Job(*planes, None, SolverSettings(), first.workers, silent, Describer(), (own, other))

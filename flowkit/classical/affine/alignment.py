@@ -50,6 +50,11 @@ class Alignment(NamedTuple):
         return self.travel < _AT_REST * 2**self.level
 
     @property
+    def clearly_moves(self) -> bool:
+        """Whether the inliers move too far to be still ones that a few others pull along."""
+        return self.travel > 2 * 2**self.level
+
+    @property
     def quality(self) -> float:
         return self.share * self.likeness
 

@@ -3,22 +3,17 @@
 import numpy as np
 
 from flowkit.classical.affine.alignment import unmoved
-from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.affine.solver import solve_matrix
 from flowkit.classical.job import Job, Solution
 from flowkit.core.errors import NoMatchError
 from flowkit.core.fields import leaving
-from flowkit.core.pairs import is_quiet, luma
+from flowkit.core.pairs import is_quiet
 from flowkit.imageops.geometry import fitted_matrix, matrix_flow
 
 
 def solve(job: Job) -> Solution:
-    settings, workers, motion = job.settings, job.workers, job.settings.motion
-    ignored = job.ignored or (None, None)
-    first, second = workers.both(
-        lambda: Pyramid(luma(job.first)[None], ignored[0], workers),
-        lambda: Pyramid(luma(job.second)[None], ignored[1], workers),
-    )
+    settings, motion = job.settings, job.settings.motion
+    first, second = job.pyramids()
     guess = job.guess
     start = None if guess is None else fitted_matrix(guess, projective=motion == "homography")
     try:

@@ -22,7 +22,7 @@ class Pyramid:
         count = int(math.log2(min(plane.shape[1:]) / _SMALLEST_SIDE)) + 1
         self.levels = pyramid(plane, count, workers)
         self.shape: tuple[int, ...] = plane.shape[1:]
-        self.workers, self._ignored = workers, ignored
+        self.workers, self.ignored = workers, ignored
         self._gaps = (
             [] if ignored is None else pyramid(ignored[None].astype(np.float32), count, workers)
         )
@@ -53,8 +53,13 @@ class Pyramid:
         return bool(np.abs(smooth - smooth.mean()).max() <= 6 / 7 * plane.std() + 1e-6)
 
     def changed(self, plane: np.ndarray) -> "Pyramid":
-        return Pyramid(plane, self._ignored, self.workers)
+        return Pyramid(plane, self.ignored, self.workers)
 
     def ignoring(self, mask: np.ndarray) -> "Pyramid":
-        mask = mask if self._ignored is None else mask | self._ignored
+        mask = mask if self.ignored is None else mask | self.ignored
         return Pyramid(filled(self.levels[0], mask), mask, self.workers)
+
+
+def level_within(pixels: int, size: float) -> int:
+    """The finest level at which `size` pixels have become at most `pixels`."""
+    return max(0, math.ceil(math.log2(size / pixels) / 2))

@@ -10,7 +10,7 @@ from flowkit.classical.affine.direct import align
 from flowkit.classical.affine.motions import closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.affine.search import MatrixSearch
-from flowkit.classical.affine.solver import solve_matrix
+from flowkit.classical.affine.solver import behind_fixed_pattern, refuse_cut, solve_matrix
 from flowkit.classical.settings import Motion
 from flowkit.core.errors import NoMatchError
 from flowkit.core.normalisation.extremes import Levels, missing_data
@@ -66,9 +66,13 @@ class FrameToFrame:
         if previous is None or np.array_equal(previous.levels[-1], current.levels[-1]):
             return np.eye(3)
         search = MatrixSearch(previous, current, None, hurried=True)
-        if found := search.best(self._motion):
+        search, found = behind_fixed_pattern(search, search.best(self._motion), self._motion)
+        refuse_cut(search, found)
+        if found:
             level = max(found.level - 1, 0)
-            finer = align(previous, current, found.matrix, self._motion, level, rough=False)
+            finer = align(
+                search.first, search.second, found.matrix, self._motion, level, rough=False
+            )
             return (finer if finer.convinces(found.share / 3) else found).matrix
         # Depth, or a zoom that the family lacks, is no cut.
         if found := search.best("homography"):

@@ -1,6 +1,5 @@
 """The rough matrix of a pair: correlation and keypoints propose, and blocks judge."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -20,7 +19,7 @@ from flowkit.classical.affine.alignment import (
 from flowkit.classical.affine.correlation import likeliest_shifts, other_layer, shortest_shift
 from flowkit.classical.affine.direct import align
 from flowkit.classical.affine.motions import closest_matrix
-from flowkit.classical.affine.pyramids import Pyramid
+from flowkit.classical.affine.pyramids import Pyramid, level_within
 from flowkit.classical.affine.ransac import matched_matrices
 from flowkit.classical.settings import Motion
 from flowkit.imageops.geometry import projected
@@ -70,7 +69,7 @@ class MatrixSearch:
 
     def judged_level(self, matrix: np.ndarray) -> int:
         shown = self.second.levels[0].size / zoom_of(matrix, self.first.shape) ** 2
-        return _level_within(_JUDGED_PIXELS, min(self.first.levels[0].size, shown))
+        return level_within(_JUDGED_PIXELS, min(self.first.levels[0].size, shown))
 
     def shortest_repeat(self, best: Alignment | None, motion: Motion) -> Alignment | None:
         """In a repeating pattern, the shortest motion that fits as well. A guess overrules it."""
@@ -112,7 +111,7 @@ class MatrixSearch:
         return self._shifts(_JUDGED_PIXELS)
 
     def _shifts(self, pixels: int) -> list[np.ndarray]:
-        level = _level_within(pixels, max(self.first.levels[0].size, self.second.levels[0].size))
+        level = level_within(pixels, max(self.first.levels[0].size, self.second.levels[0].size))
         return likeliest_shifts(self.first, self.second, level)
 
     def _challenged(
@@ -153,8 +152,3 @@ class MatrixSearch:
         x, y = projected(matrix, self._grid)
         shown = (x >= 0) & (x < self.second.shape[1]) & (y >= 0) & (y < self.second.shape[0])
         return self._grid[:, shown] if shown.sum() > 18 else self._grid
-
-
-def _level_within(pixels: int, size: float) -> int:
-    """The finest level at which `size` pixels have become at most `pixels`."""
-    return max(0, math.ceil(math.log2(size / pixels) / 2))

@@ -1,17 +1,20 @@
 """Taking out of a pair what is fixed to the sensor, and would pass for a scene at rest."""
 
-from typing import Any
-
 import numpy as np
 
-from flowkit.classical.affine.pyramids import Pyramid
-from flowkit.imageops.jit import helper, kernel
+from flowkit.classical.affine.pyramids import BLUR, Pyramid, level_within
+from flowkit.core.normalisation.extremes import hot_pixels
+from flowkit.imageops.noise import noise_sigma
 from flowkit.imageops.planes import blurred
-from flowkit.imageops.simd import LANES, greatest, load
 
-UNCHANGED, _WINDOW = 0.97, 2.0
-"""Detail is fixed where the images correlate this well, within this σ."""
-_ISOLATION, _FAINTEST_SPIKE = 2, 0.02
+UNCHANGED, _SHOWS_THROUGH = 0.97, 0.7
+"""Local correlations: of detail that is fixed, and of an overlay while the scene behind changes."""
+_WINDOW = 2.0
+"""Pixels of a level: the σ within which detail is correlated."""
+_FAINTEST_DETAIL = 0.001
+"""Of the range, as an RMS. Rounding to 8 bits leaves less."""
+_FAINTEST_SPIKE = 0.02
+"""Of the range. A fainter hot pixel sways no alignment."""
 _STRIPED = 0.6
 """The share of columns that stand out alike in both halves of both images. Chance gives ⅛."""
 
@@ -21,9 +24,7 @@ def without_sensor_noise(first: Pyramid, second: Pyramid) -> tuple[Pyramid, Pyra
     if first.shape != second.shape:
         return first, second
     planes = one, other = first.levels[0][0], second.levels[0][0]
-    marks = np.zeros(first.shape, np.bool_)
-    first.workers.run(_mark_spikes, len(marks), one, other, marks, least=48)
-    if len(spikes := np.flatnonzero(marks)):
+    if len(spikes := hot_pixels(one, other, _FAINTEST_SPIKE)):
         one, other, around = one.copy(), other.copy(), [[1], [-1], [len(one.T)], [-len(one.T)]]
         for plane in one, other:
             plane.put(spikes, plane.take(spikes + around).mean(axis=0))
@@ -37,14 +38,35 @@ def without_sensor_noise(first: Pyramid, second: Pyramid) -> tuple[Pyramid, Pyra
 
 def without_fixed_detail(first: Pyramid, second: Pyramid, level: int) -> tuple[Pyramid, Pyramid]:
     """Both images, ignoring the detail that is at the very same place in each at this level."""
-    here, there = first.detail(level), second.detail(level)
-    products = np.array([here * here, there * there, here * there])
-    one, other, both = blurred(products, _WINDOW, first.workers)
-    fixed = both > UNCHANGED * np.sqrt(one * other) + 1e-7
+    fixed = _compared(first, second, level)[0] > UNCHANGED
     # Widened, since its edge lies under whatever moved nearby.
     fixed = blurred(fixed[None].astype(np.float32), 1, first.workers)[0] > 0.1
     fixed = fixed.repeat(2**level, 0).repeat(2**level, 1)[: first.shape[0], : first.shape[1]]
     return first.ignoring(fixed), second.ignoring(fixed)
+
+
+def still_and_changed(first: Pyramid, second: Pyramid) -> tuple[np.ndarray, np.ndarray, int]:
+    """The mean square of the detail that stands still, that of all other detail, and their level.
+
+    Both are zero where the images show only noise, or where either is masked.
+    """
+    level = min(level_within(100_000, first.levels[0].size), len(first.levels) - 1)
+    correlation, *energies = _compared(first, second, level)
+    # White noise leaves 0.25 σ in the detail, and by chance up to twice that.
+    noises = (0.5 * noise_sigma(image.levels[0]) / 2**level for image in (first, second))
+    energy = np.maximum(*(own - noise**2 for own, noise in zip(energies, noises, strict=True)))
+    masked = np.isnan(first.smoothed(level, BLUR) + second.smoothed(level, BLUR))
+    energy[masked | (energy < _FAINTEST_DETAIL**2)] = 0
+    still = energy * (correlation > _SHOWS_THROUGH)
+    return still, energy - still, level
+
+
+def _compared(first: Pyramid, second: Pyramid, level: int) -> tuple[np.ndarray, ...]:
+    """The local correlation of the images' detail, and each one's mean square."""
+    here, there = first.detail(level), second.detail(level)
+    products = np.array([here * here, there * there, here * there])
+    one, other, both = blurred(products, _WINDOW, first.workers)
+    return both / (np.sqrt(one * other) + 1e-9), one, other
 
 
 def _striped(one: np.ndarray, other: np.ndarray) -> bool:
@@ -55,33 +77,3 @@ def _striped(one: np.ndarray, other: np.ndarray) -> bool:
     # A picture's own stripes are wider than a pixel, so their curvature seldom changes sign.
     flips = (signs[0, 1:] * signs[0, :-1] < 0).mean()
     return bool((np.abs(signs.sum(axis=0)) == 4).mean() > _STRIPED and flips > _STRIPED)
-
-
-@kernel
-def _mark_spikes(
-    one: np.ndarray, other: np.ndarray, marks: np.ndarray, start: int, stop: int
-) -> None:
-    height, width = marks.shape
-    for y in range(max(start, 1), min(stop, height - 1)):
-        for x in range(1, width - 1, LANES):
-            excess = _excess(one, y, x)
-            if greatest(excess) > _FAINTEST_SPIKE:
-                excess = min(excess, _excess(other, y, x))
-                for lane in range(min(LANES, width - 1 - x)):
-                    marks[y, x + lane] = excess[lane] > _FAINTEST_SPIKE
-
-
-@helper
-def _excess(plane: np.ndarray, y: int, x: int) -> Any:
-    """How far pixels stand out from their neighbours, beyond what a lens allows."""
-    value, high = load(plane, (y, x)), load(plane, (y, x - 1))
-    low = high
-    for dy, dx in ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, -1), (1, 0), (1, 1)):
-        near = load(plane, (y + dy, x + dx))
-        low, high = min(low, near), max(high, near)
-    floor, ceiling = low, high
-    for dy, dx in ((-2, 0), (2, 0), (0, -2), (0, 2)):
-        far = load(plane, (y + dy, x + dx))
-        floor, ceiling = min(floor, far), max(ceiling, far)
-    hot, dead = value - high, low - value
-    return max(hot - _ISOLATION * (high - floor), dead - _ISOLATION * (ceiling - low))

@@ -16,13 +16,23 @@ from flowkit.classical.affine.direct import align, standing_still
 from flowkit.classical.affine.motions import PARAMETERS, closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.affine.search import MatrixSearch
-from flowkit.classical.affine.sensor import without_fixed_detail, without_sensor_noise
+from flowkit.classical.affine.sensor import (
+    still_and_changed,
+    without_fixed_detail,
+    without_sensor_noise,
+)
+from flowkit.classical.flow.cuts import related
+from flowkit.classical.job import grey_job
 from flowkit.classical.settings import MOTIONS, Motion
 from flowkit.core.errors import NoMatchError, setting
 from flowkit.imageops.geometry import projected
 
 _FIXED_SHARE = 0.08
 """A pattern on the sensor that takes less of the texture is merely an outlier."""
+_SIDE_TO_SIDE = 0.8
+"""Of the width or the height. Inliers that reach so far run from one side to the other."""
+_SKIPPED = 0.01
+"""Of the range, as an RMS. A codec repeats a block whose detail is fainter, whatever its motion."""
 _MISFIT = 0.0015
 """A family fits if it comes this share of the diagonal, or one pixel, close to a homography."""
 _NOISY = 0.08
@@ -47,8 +57,9 @@ def solve_matrix(
     if unguided and np.array_equal(first.levels[0], second.levels[0]):
         return unmoved()
     search = MatrixSearch(*without_sensor_noise(first, second), guess)
-    search, best = _behind_fixed_pattern(search, search.best(motion), motion)
+    search, best = behind_fixed_pattern(search, search.best(motion), motion)
     best = search.shortest_repeat(best, motion)
+    refuse_cut(search, best)
     if motion != "homography" and not (best and best.share >= NEARLY_ALL):
         best = _checked_by_homography(search, best, motion)
     if best is None:
@@ -63,16 +74,17 @@ def solve_matrix(
     return best._replace(matrix=best.matrix / (abs(best.matrix[2, 2]) or 1))
 
 
-def _behind_fixed_pattern(
+def behind_fixed_pattern(
     search: MatrixSearch, best: Alignment | None, motion: Motion
 ) -> tuple[MatrixSearch, Alignment | None]:
     """Search again without what stands still, if that is on the sensor and the scene has moved.
 
-    That is so if it is a mere outline, or if the rest moves all over the field. An object before
-    a fixed camera takes only a part of it.
+    That is so if it is a mere outline, or if the rest moves all over the field, or from side to
+    side with most of the detail, as beside a panel or under a sky that a codec froze. An object
+    before a fixed camera does neither.
     """
     first, second = search.first, search.second
-    clear = best and best.share >= NEARLY_ALL and best.travel > 2 * 2**best.level
+    clear = best and best.share >= NEARLY_ALL and best.clearly_moves
     if clear or first.shape != second.shape:
         return search, best
     level = max(search.judged_level(np.eye(3)) - 1, 0)
@@ -85,9 +97,21 @@ def _behind_fixed_pattern(
         return search, best
     travel = moving.travel - moving.uncertainty / 2
     scene = moving.spans(still.field) and moving.votes.sum() > still.votes.sum() / 8
+    if not scene and (np.ptp(moving.points, axis=1) / first.shape[::-1]).max() > _SIDE_TO_SIDE:
+        fixed, changed, _ = still_and_changed(first, second)
+        scene = changed.clip(max=_SKIPPED**2).sum() > fixed.clip(max=_SKIPPED**2).sum()
     if (still.outline and travel > 0.1) or (scene and travel > 0.3):
         return MatrixSearch(*masked, search.guess), moving
     return search, best
+
+
+def refuse_cut(search: MatrixSearch, best: Alignment | None) -> None:
+    """Raise `NoMatchError` if `best` aligns only an overlay or bars, over unrelated images."""
+    first, second = search.first, search.second
+    if best and (best.outline or not best.clearly_moves) and first.shape == second.shape:
+        still, changed, _ = still_and_changed(first, second)
+        if 2 * np.count_nonzero(changed) > np.count_nonzero(still):  # Else it is plainly no cut.
+            related(grey_job(first, second))
 
 
 def _checked_by_homography(

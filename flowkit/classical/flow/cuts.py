@@ -1,66 +1,48 @@
-"""Telling two unrelated images, as across a cut, from a pair that is only hard or blank."""
+"""Telling two unrelated images, as across a cut, from a pair that is only hard or blank.
+
+This is the one rule of all modes. Detail that stands still may be a subtitle, a bar or a panel, so
+it counts neither way: the images are unrelated if most of their detail has changed, and no more
+of that matches than would by chance.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
+from flowkit.classical.affine.sensor import still_and_changed
 from flowkit.classical.flow.correspondence import Correspondence, correspond
-from flowkit.classical.flow.presets import FlowPreset
-from flowkit.classical.flow.views import View
+from flowkit.classical.flow.presets import FLOW_PRESETS, FlowPreset
 from flowkit.classical.job import Job
 from flowkit.core.errors import NoMatchError
 from flowkit.core.pairs import is_quiet
-from flowkit.imageops.noise import noise_sigma
 
-_BEYOND_CHANCE = 0.08
-"""Unrelated images reach up to half of this evidence, when they are small."""
-_LEAST_SHARE, _LEAST_MATCHES = 0.025, 100
-_LONE_SHARE, _LONE_MATCHES = 0.3, 5
-_ALIKE = 0.6
+_CHANCE = 0.035
+"""A mean of squared match weights. Unrelated photos stay below it, and hard pairs reach 0.1."""
 
 
-def related(job: Job, preset: FlowPreset) -> Correspondence | None:
-    """The matches, or None for two blanks. Only a full search can call two images unrelated."""
+def related(job: Job, preset: FlowPreset = FLOW_PRESETS["fast"]) -> Correspondence | None:
+    """The matches, or None for two blanks. Raises `NoMatchError` for unrelated images."""
     found = correspond(job, preset)
-    try:
-        return found if _has_evidence(found, job.images) else None
-    except NoMatchError:
-        if not preset.skipped_levels:
-            raise
-    return related(job, replace(preset, skipped_levels=0))
-
-
-def _has_evidence(found: Correspondence, images: tuple[np.ndarray, ...]) -> bool:
-    """False where the images agree but cannot show a motion. Raises `NoMatchError` if unrelated."""
     matches = found.matches
-    if matches.match_score() >= _BEYOND_CHANCE:
-        return True
-    level = found.level + 1
-    (own, own_edges), (other, other_edges) = (_edges(view, level) for view in found[:2])
-    textured = max(own_edges.mean(), other_edges.mean())
-    # A logo, a subtitle or a black bar stays in place across a cut.
-    moving = matches.weights[np.abs(matches.flow).max(axis=0) > 0.5].sum()
-    if moving >= max(_LEAST_MATCHES, _LEAST_SHARE * textured * matches.weights.size):
-        return True
-    lone = max(_LONE_MATCHES, _LONE_SHARE * textured * matches.weights.size)
-    if textured > 0 and matches.weights[matches.weights > 0.9].sum() >= lone:
-        return True
-    either = own_edges | other_edges
-    if either.any() and (own * other).sum(axis=0)[either].mean() > _ALIKE:
-        return True
-    if textured < 1e-3 and all(map(is_quiet, images)):
-        return False
+    if matches.match_score() > 0.5:  # Most of the picture, whether it stands still or not.
+        return found
+    *details, level = still_and_changed(*job.pyramids())
+    y, x = ((at << found.level) >> level for at in matches.seeds())
+    still, changed = (detail[y, x] > 0 for detail in details)
+    if featureless := not (still.any() or changed.any()):  # White noise is texture, or a blank.
+        changed[:] = True
+    if found.matrix is None:
+        still |= (matches.weights > 0) & (np.abs(matches.flow).max(axis=0) <= 0.5)
+    changed &= ~still
+    if still.sum() >= changed.sum():
+        return found
+    if (matched := np.square(matches.weights[changed]).mean()) > _CHANCE:
+        return found
+    if featureless and all(map(is_quiet, job.images)):
+        return None
+    if preset.skipped_levels:  # Only a full search can call two images unrelated.
+        return related(job, replace(preset, skipped_levels=0))
     raise NoMatchError(
-        f"these images have nothing in common: {matches.match_score():.1%} of the first one "
+        f"these images have nothing in common: {matched:.1%} of what changes between them "
         "matches, as by chance. They are unrelated, a cut lies between them, or one is blank"
     )
-
-
-def _edges(view: View, level: int) -> tuple[np.ndarray, np.ndarray]:
-    """Unit gradients at a reduced size, and the mask of those that stand out from the noise."""
-    gradients = np.array(np.gradient(view.image(level).mean(axis=0)))
-    lengths = np.hypot(*gradients)
-    strong = lengths > 0.002 + 2.2 * noise_sigma(view.image(0)) / 2**level
-    if (share := view.ignored_share(level)) is not None:
-        strong &= share[0] == 0
-    return gradients / (lengths + 1e-9), strong

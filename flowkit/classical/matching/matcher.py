@@ -4,7 +4,6 @@ import numpy as np
 
 from flowkit.classical.matching import patchmatch
 from flowkit.classical.matching.descriptors import Describer
-from flowkit.classical.matching.reliability import Matches, reliable_matches
 from flowkit.classical.matching.repeats import shortest_shift
 from flowkit.imageops.jit import Workers
 
@@ -19,19 +18,6 @@ def matching_level(shape: tuple[int, ...], skipped: int) -> int:
     """How often to halve an image before matching it."""
     wanted = skipped + max(0, int(np.ceil(np.log2(np.prod(shape) / _MOST_MATCHED_PIXELS) / 2)))
     return max(0, min(wanted, int(np.log2(min(shape) / _LEAST_MATCHED_SIDE))))
-
-
-def find_matches(
-    first: np.ndarray,
-    second: np.ndarray,
-    sweeps: int,
-    workers: Workers,
-    guess: np.ndarray | None = None,
-    describer: Describer | None = None,
-) -> Matches:
-    """Reliable matches between two images, on every third pixel of the first."""
-    levels = search_levels(first, second, sweeps, workers, guess, describer)
-    return reliable_matches(levels[0], workers)
 
 
 def search_levels(

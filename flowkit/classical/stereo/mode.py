@@ -65,8 +65,7 @@ def solve(
 
 def survey(job: Job) -> tuple[RectifiedPair, RowError, DisparityRange]:
     """The rectified pair, what its right image was corrected by, and where to search it."""
-    given = RectifiedPair((job.first, job.second), job.ignored or (None, None))
-    pair, rows, points = rectify(given, job.workers)
+    pair, rows, points = rectify(job)
     guess, limits = job.dense_guess(), (job.settings.min_disparity, job.settings.max_disparity)
     guess = None if guess is None else -guess[0]
     return pair, rows, plan_search(points, job.first, job.second, limits, guess)

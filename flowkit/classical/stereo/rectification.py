@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from flowkit.classical.matching.matcher import find_matches, matching_level
+from flowkit.classical.flow.cuts import related
+from flowkit.classical.job import Job
+from flowkit.classical.matching.matcher import matching_level
 from flowkit.classical.stereo.census import census, grey, reduced_mask
 from flowkit.classical.stereo.levels import RectifiedPair
 from flowkit.classical.stereo.rows import RowError, fit_row_error, measure_row_error, no_row_error
 from flowkit.classical.stereo.support import Support, support_points
 from flowkit.core.errors import NoMatchError
+from flowkit.imageops.geometry import projected
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, pyramid
 from flowkit.imageops.sampling import Sampler
@@ -15,22 +18,18 @@ from flowkit.imageops.tone import UNCHANGED, Tone, matched_tone
 
 _CLEAR_SHARE, _CLEAR_POINTS, _CLEAR_ROW_ERROR = 0.33, 30, 2.5
 """With this much support along the rows, a pair needs no search of the whole image."""
-_CHANCE_SHARE, _CHANCE_MATCHES = 0.12, 400
-"""Unrelated images match neither this share of their seeds nor this many."""
-_CRISP_WEIGHT, _CRISP_MATCHES = 0.7, 30
-"""Chance matches are weak, so a few strong ones do: a small object on a blank ground."""
 _ROW_ERROR, _ROW_ERROR_SHARE = 3.5, 0.008
 """A match stays in its row within these pixels, or this share of the height."""
 _MOST_STRAYING = 0.35
 _CENSUS_BLUR, _TRACKING_BLUR = 0.5, 0.8
 
 
-def rectify(pair: RectifiedPair, workers: Workers) -> tuple[RectifiedPair, RowError, Support]:
+def rectify(job: Job) -> tuple[RectifiedPair, RowError, Support]:
     """Give the right image the left one's rows and tones, as the support points show them.
 
     Raises `NoMatchError` for a pair that is unrelated or unrectified.
     """
-    (left, right), masks = pair
+    left, right, workers, masks = job.first, job.second, job.workers, job.ignored or (None, None)
     shape, level = left.shape[1:], matching_level(left.shape[1:], 1)
 
     def described(image: np.ndarray, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -44,8 +43,10 @@ def rectify(pair: RectifiedPair, workers: Workers) -> tuple[RectifiedPair, RowEr
     points, rows = support_points(own, other, 2**level, workers), no_row_error(shape)
     if clear := points.share >= _CLEAR_SHARE and len(points.x) >= _CLEAR_POINTS:
         rows = measure_row_error(first, second, points, rows, workers)
+        if np.mean(np.abs(points.disparity) < points.scale) > 0.5:  # An overlay stands still.
+            related(job._replace(guess=None))
     if not clear or rows.largest() > _CLEAR_ROW_ERROR:
-        free, rows = _match_freely(left, right, level, workers)
+        free, rows = _match_freely(job)
         _, other = described(*_lined_up(right, masks[1], rows, UNCHANGED, workers))
         points = support_points(own, other, 2**level, workers)
         points = points if len(points.x) >= _CLEAR_POINTS else free
@@ -66,22 +67,16 @@ def _lined_up(
     return Sampler(right, workers, tone).warp(flow), mask
 
 
-def _match_freely(
-    left: np.ndarray, right: np.ndarray, level: int, workers: Workers
-) -> tuple[Support, RowError]:
+def _match_freely(job: Job) -> tuple[Support, RowError]:
     """PatchMatch tells a pair that is merely hard from one that is unrelated or unrectified."""
-    scale = 2**level
-    first, second = (pyramid(image, level + 1, workers)[-1] for image in (left, right))
-    matches = find_matches(first, second, 2, workers)
-    sources, targets, weights = matches.points()
-    crisp = weights.sum() > _CRISP_WEIGHT * len(weights)
-    enough = _CRISP_MATCHES if crisp else _CHANCE_MATCHES
-    if weights.sum() < min(_CHANCE_SHARE * matches.weights.size, enough):
-        raise NoMatchError(
-            "too little of these images matches: they are unrelated or have no texture"
-        )
+    found, shape = related(job._replace(guess=None)), job.first.shape[1:]
+    if found is None or not found.matches.weights.any():
+        raise NoMatchError("too little of these images matches: they have no texture")
+    scale, (sources, targets, weights) = 2**found.level, found.matches.points()
+    if found.matrix is not None:
+        targets = projected(found.matrix, targets.T * scale).T / scale
     disparities, drops = ((targets - sources) * (-scale, scale)).T
-    allowed = max(_ROW_ERROR, _ROW_ERROR_SHARE * left.shape[1], scale)
+    allowed = max(_ROW_ERROR, _ROW_ERROR_SHARE * shape[0], scale)
     level_ones = np.abs(drops) <= allowed
     if (straying := np.average(~level_ones, weights=weights)) > _MOST_STRAYING:
         raise NoMatchError(
@@ -89,6 +84,6 @@ def _match_freely(
             f"{allowed:.1f} px. Rectify it, or use flow mode"
         )
     x, y = (sources * scale).T
-    rows = fit_row_error(x - disparities, y, drops, 0.2 * scale / weights, left.shape[1:])
+    rows = fit_row_error(x - disparities, y, drops, 0.2 * scale / weights, shape)
     x, y, disparities, every = (values[level_ones] for values in (x, y, disparities, level_ones))
     return Support(x, y, disparities, every, every, False, 1 - straying, scale), rows

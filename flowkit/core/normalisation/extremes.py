@@ -15,7 +15,6 @@ _NO_DATA_GAP = 2
 _HUGE = 1e30
 _UNEQUAL = 2.5
 """Two images are stretched apart once their joint span is this many times one's own."""
-_NEIGHBOURS = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
 
 
 class Levels:
@@ -86,10 +85,32 @@ def defects(first: np.ndarray, second: np.ndarray, *levels: Levels) -> np.ndarra
     stamped = saturated & (one > levels[0].fences[1])
     if not np.array_equal(saturated, other == other.max()) or other.max() <= levels[1].fences[1]:
         stamped[:] = False
-    y, x = np.nonzero((one > levels[0].fences[1]) & (other > levels[1].fences[1]))
-    isolated = _isolated(one, y, x, levels[0]) & _isolated(other, y, x, levels[1])
-    stamped[y[isolated], x[isolated]] = True
+    if (one > levels[0].fences[1])[~stamped].any():
+        stamped.flat[hot_pixels(one, other, min(own.fences[1] - own.bulk[1] for own in levels))] = 1
     return stamped if stamped.any() else None
+
+
+def hot_pixels(one: np.ndarray, other: np.ndarray, faintest: float) -> np.ndarray:
+    """The flat indices of pixels that are hot, or dead, in both (H, W) planes.
+
+    Light always spreads. Such a pixel stands out from its eight neighbours by `faintest`, plus
+    twice as much as those stand out from the ground around them.
+    """
+    width = one.shape[1]
+    ring = (np.array([[-width], [0], [width]]) + np.arange(-1, 2)).ravel()
+    ring = np.r_[ring[ring != 0], -2, 2, -2 * width, 2 * width]
+    # The same test on two neighbours alone leaves few pixels to gather the others for.
+    row = np.asarray(one, np.float32).ravel()
+    excess = np.abs(row[1:-1] - row[2:]) - 2 * np.abs(row[2:] - row[:-2])
+    places = np.flatnonzero(excess[width:-width] > faintest) + width + 1
+    for plane in other, one:
+        value = plane.take(places).astype(np.float32)
+        around = plane.take(places + ring[:, None], mode="clip").astype(np.float32)
+        low, high = around[:8].min(axis=0), around[:8].max(axis=0)
+        hot = value - high - 2 * (high - around.min(axis=0))
+        dead = low - value - 2 * (around.max(axis=0) - low)
+        places = places[np.maximum(hot, dead) > faintest]
+    return places
 
 
 def value_ranges(first: np.ndarray, second: np.ndarray, *levels: Levels) -> np.ndarray:
@@ -111,13 +132,6 @@ def _differ(ranges: np.ndarray, factor: float) -> bool:
 
 def _greatest(image: np.ndarray) -> float:
     return 255 if image.dtype == np.uint8 else float(image.max())
-
-
-def _isolated(grey: np.ndarray, y: np.ndarray, x: np.ndarray, levels: Levels) -> np.ndarray:
-    """Light always spreads: all but one neighbour of a hot pixel stay below a quarter of it."""
-    padded = np.pad(grey, 1, "reflect")
-    around = np.sort([padded[y + 1 + dy, x + 1 + dx] for dy, dx in _NEIGHBOURS], axis=0)[-2]
-    return 4 * (around - levels.bulk[1]) < grey[y, x] - levels.bulk[1]
 
 
 def _trimmed(values: np.ndarray, share: float) -> tuple[float, float]:
