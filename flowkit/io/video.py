@@ -3,7 +3,7 @@
 import mimetypes
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
@@ -33,6 +33,11 @@ H264_OPTIONS = {"crf": "18", "preset": "veryfast"}
 _NOT_FOOTAGE = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "tty"}
 """These open other files or the network, or would typeset a text file."""
 _MOST_HELD_PACKETS = 1000
+"""Bounds the memory spent on looking for the keyframe before a start."""
+USUAL_RATE = Fraction(25)
+"""Frames a second, for a stream that states none."""
+LONGEST_STEP = 10
+"""Seconds. An MPEG clock that jumps further has started anew; this is FFmpeg's own threshold."""
 _ORIENTATIONS = {
     (False, False, False): 1,
     (False, True, False): 2,
@@ -65,6 +70,12 @@ class Decoded:
         a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
         return _ORIENTATIONS[(True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)]
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, upright."""
+        size = self.frame.width, self.frame.height
+        return size[::-1] if self.orientation > 4 else size
+
     def image(self, scale: float = 1) -> np.ndarray:
         """Upright, in RGB."""
         with naming(self.path), decoding("video"):
@@ -81,6 +92,8 @@ class Video:
             self.rate: Fraction | None = stream.average_rate or stream.guessed_rate
             if not stream.container.duration:  # A raw stream, whose average is FFmpeg's default.
                 self.rate = stream.guessed_rate or self.rate
+            self.aspect: Fraction | None = stream.sample_aspect_ratio or None
+            """A stored pixel's width over its height."""
             seconds = (stream.container.duration or 0) / 1e6
             if stream.duration:
                 seconds = stream.duration * stream.time_base
@@ -90,12 +103,16 @@ class Video:
             """What the header states or implies. Only decoding is exact."""
 
     @cached_property
+    def first(self) -> Decoded:
+        """The first frame."""
+        for first in self.frames():
+            return first
+        raise InputError(f"{self.path}: it has no frames")
+
+    @property
     def size(self) -> tuple[int, int]:
         """Width and height, upright."""
-        for first in self.frames():
-            size = first.frame.width, first.frame.height
-            return size[::-1] if first.orientation > 4 else size
-        raise InputError(f"{self.path}: it has no frames")
+        return self.first.size
 
     def frames(self, selection: FrameSelection | None = None) -> Iterator[Decoded]:
         """Each stored frame that is chosen, once and in order, without interlacing."""
@@ -104,7 +121,8 @@ class Video:
             skipped, packets = _from_keyframe(stream, _checked_packets(stream), selection.start)
             clock = _Clock(stream, self.rate, from_start=not skipped)
             seen = 0
-            for number, frame in enumerate(_progressive(_decoded(packets, skipped)), skipped):
+            decoded = _decoded(decoder_of(stream), packets, skipped)
+            for number, frame in enumerate(_progressive(decoded), skipped):
                 time = clock.time_of(frame)
                 if selection.end.lead(number, time) > 0:
                     return
@@ -153,14 +171,38 @@ def video_stream(path: Path) -> Iterator[Any]:
         except av.FFmpegError as error:
             raise InputError(f"truncated, corrupt or not a video ({error.strerror})") from error
         with container, decoding("video"):
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream):
+            stream = max(container.streams.video, key=_rank, default=None)
+            if stream is None:
                 raise InputError("it has no video stream")
             if stream.codec_context is None:
                 raise InputError("FFmpeg has no decoder for its video")
             check_size(max(stream.codec_context.width, 1), max(stream.codec_context.height, 1))
             stream.codec_context.thread_count = 1  # The caller's threads have other work.
             yield stream
+
+
+def _rank(stream: Any) -> tuple[bool, bool, int]:
+    """FFmpeg's own choice goes by bit rate, so it could differ between a video and its copy."""
+    flags, context = stream.disposition, stream.codec_context
+    area = context.width * context.height if context else 0
+    return area > 0 and not flags & flags.attached_pic, bool(flags & flags.default), area
+
+
+def decoder_of(stream: Any) -> Any:
+    """A video stream's decoder. FFmpeg's own would pass over WebM's alpha."""
+    import av
+
+    name = {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.codec_context.name)
+    if name and {key.lower(): tag for key, tag in stream.metadata.items()}.get("alpha_mode") == "1":
+        return av.CodecContext.create(name, "r")
+    return stream.codec_context
+
+
+def drained(graph: Any) -> Iterator[Any]:
+    """The frames that a filter graph has ready."""
+    with suppress(BlockingIOError, EOFError):
+        while True:
+            yield graph.pull()
 
 
 @cache
@@ -174,12 +216,11 @@ class _Clock:
     """Frames' times, made to rise: raw streams have none, and joined ones start again."""
 
     def __init__(self, stream: Any, rate: Fraction | None, *, from_start: bool) -> None:
-        self._step = 1 / (rate or Fraction(25))
+        self._step = 1 / (rate or USUAL_RATE)
         self._origin = None if from_start else (stream.start_time or 0) * stream.time_base
         self._last = -self._step
-        # Such a container's clock may also jump ahead. Ten seconds is FFmpeg's own threshold.
-        self._longest = 10 if stream.container.format.name.startswith("mpeg") else float("inf")
-        self._longest = self._longest if from_start else float("inf")
+        joinable = from_start and stream.container.format.name.startswith("mpeg")
+        self._longest = LONGEST_STEP if joinable else float("inf")
 
     def time_of(self, frame: Any) -> float:
         time = self._last + self._step
@@ -233,8 +274,8 @@ def _from_keyframe(stream: Any, packets: Iterator[Any], start: Bound) -> tuple[i
     return skipped, chain(held, packets)
 
 
-def _decoded(packets: Iterable[Any], skipped: int) -> Iterator[Any]:
-    frames = (frame for packet in packets for frame in packet.decode())
+def _decoded(decoder: Any, packets: Iterable[Any], skipped: int) -> Iterator[Any]:
+    frames = (frame for packet in packets for frame in decoder.decode(packet))
     for number, frame in enumerate(frames, skipped):
         if frame.is_corrupt:
             raise InputError(f"truncated or corrupt video, near frame {number}")
@@ -259,11 +300,7 @@ def _progressive(frames: Iterator[Any]) -> Iterator[Any]:
     graph.link_nodes(source, deinterlacer, graph.add("buffersink")).configure()
     for frame in chain([first], frames, [None]):
         graph.vpush(frame)
-        try:
-            while True:
-                yield graph.vpull()
-        except (BlockingIOError, EOFError):
-            pass
+        yield from drained(graph)
 
 
 def _check_complete(stream: Any, packets: int, end: int) -> None:

@@ -90,10 +90,11 @@ def test_a_phones_upright_video_stays_upright(tmp_path):
     assert np.abs(inner(colours(tmp_path / "b.mov")) - inner(colours(source)[0])).mean() < 6
 
 
-def test_sound_that_does_not_fit_is_refused_and_not_dropped(cli):
+def test_sound_that_does_not_fit_is_encoded_anew(cli):
     save_clip("a.mp4", drifting(255, np.uint8), sound="aac")
-    outcome = cli("align", "a.mp4", "-o", "b.webm")
-    assert (outcome.code, "cannot hold the aac sound" in outcome.err) == (2, True)
+    assert cli("align", "a.mp4", "-o", "b.webm").code == 0
+    with av.open("b.webm") as container:
+        assert container.streams.audio[0].codec_context.name == "opus"
 
 
 def test_steadying_keeps_the_pan_and_starts_anew_at_a_cut_but_not_at_a_flash(cli, tmp_path):

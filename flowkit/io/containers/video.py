@@ -1,9 +1,11 @@
-"""A video, written again with its frame times, colour tags and sound.
+"""A video, written again with new pictures and everything else that it holds.
 
-Its planes are given as they are stored, so colours are never converted.
+Its planes are given as they are stored, so colours are never converted. What the new file could
+not take is found by reading it back.
 """
 
-import io
+import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from fractions import Fraction
@@ -15,259 +17,318 @@ from typing import Any
 import av
 import numpy as np
 
-from flowkit.core.errors import InputError
+from flowkit.core.errors import InputError, naming
 from flowkit.core.samples import Plane
-from flowkit.io.colours import BT709, FULL, LIMITED, plane_arrays, reformatted
+from flowkit.io.colours import (
+    FULL,
+    chroma_steps,
+    frame_of,
+    has_alpha,
+    planar,
+    plane_arrays,
+)
+from flowkit.io.containers import video_tracks as tracks
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
+from flowkit.io.containers.video_formats import FORMATS, OWN_FORMATS, VideoFormat
+from flowkit.io.containers.video_pictures import Encoding, is_lossless
 from flowkit.io.files import atomic_path, check_suffix
 from flowkit.io.pixels import upright
 from flowkit.io.selection import FrameSelection
-from flowkit.io.video import H264_OPTIONS, Decoded, Video, video_stream
+from flowkit.io.video import USUAL_RATE, Decoded, Video, video_stream
 
-_ENCODERS = {
-    "h264": ("libx264", H264_OPTIONS),
-    "hevc": ("libx265", {"crf": "20", "preset": "veryfast", "x265-params": "log-level=none"}),
-    "vp9": ("libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "5", "row-mt": "1"}),
-    "prores": ("prores_ks", {}),
-    "ffv1": ("ffv1", {}),
-    "png": ("png", {}),
+_CLASSIC_TAGS = {
+    "title",
+    "artist",
+    "album",
+    "comment",
+    "date",
+    "genre",
+    "location",
+    "creation_time",
 }
-_LOSSLESS = ("ffv1", "png")
-_CONTAINERS = {
-    ".mp4": ("mp4", ("h264", "hevc", "vp9")),
-    ".m4v": ("mp4", ("h264", "hevc")),
-    ".mov": ("mov", ("h264", "hevc", "prores", "png")),
-    ".mkv": ("matroska", ("h264", "hevc", "vp9", "prores", "ffv1")),
-    ".webm": ("webm", ("vp9",)),
-    ".avi": ("avi", ("h264", "ffv1")),
+"""Those that QuickTime and MP4 hold without a table of keys, which would displace a cover."""
+_SIDE_DATA = {
+    "MASTERING_DISPLAY_METADATA": "the HDR mastering data",
+    "CONTENT_LIGHT_LEVEL": "the HDR light levels",
+    "AMBIENT_VIEWING_ENVIRONMENT": "the HDR viewing environment",
+    "DYNAMIC_HDR_PLUS": "HDR10+",
+    "DOVI_METADATA": "Dolby Vision",
+    "A53_CC": "the closed captions",
+    "SPHERICAL": "the 360° projection",
+    "STEREO3D": "the 3D layout",
+    "ICC_PROFILE": "the ICC profile",
 }
-"""Each extension's muxer and codecs. The first codec serves where the source's is not listed."""
-_RGB = 0
-_COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
+_UNSPECIFIED = 2
+"""As ITU-T H.273 numbers it."""
+_FINE_CLOCK = 10_000
+"""The fewest ticks a second for new frames, whose times need not lie on the source's clock."""
 
 
 class VideoFootage(Footage):
+    """The chosen frames of a video's main stream."""
+
     def __init__(self, source: Path, selection: FrameSelection, threads: int) -> None:
         self.source, self._video, self._threads = source, Video(source), threads
         self.files, self.size, self.rate = [source], self._video.size, self._video.rate
         self.count = selection.count(self._video.count, float(self.rate or 0))
-        self._selection = selection
+        self._selection, self._step = selection, 1 / (self.rate or USUAL_RATE)
+        self._first = self._video.first
+        aspect = self._video.aspect or 1
+        self.pixel_aspect = float(1 / aspect if self._first.orientation > 4 else aspect)
         self.notes: list[str] = []
+        own = source.suffix.lower()
+        self._formats = FORMATS | ({own: OWN_FORMATS[own]} if own in OWN_FORMATS else {})
+        self._form = self._formats.get(own)
 
     def __iter__(self) -> Iterator[SourceFrame]:
         for index, one in enumerate(self._video.frames(self._selection)):
-            size = one.frame.width, one.frame.height
-            if (size[::-1] if one.orientation > 4 else size) != self.size:
+            if one.size != self.size:
                 raise InputError(f"{one.path}: its size changes at frame {one.number}")
-            planar = cache(partial(_planar, one))
-            yield SourceFrame(
-                index,
-                partial(_luma, one, planar),
-                partial(_planes, one, planar),
-                one.time,
-                (one, planar),
-            )
+            planes = cache(partial(planar, one.frame))
+            luma, stored = partial(_luma, one, planes), (one, planes)
+            yield SourceFrame(index, luma, partial(_planes, one, planes), one.time, stored)
 
     def outputs(self, target: Target) -> list[Path]:
-        output = target.path
-        check_suffix(output, _CONTAINERS, "an aligned video")
-        with video_stream(self._video.path) as stream:
-            sounds = list(stream.container.streams.audio)
-            refused = [one.codec_context.name for one in sounds if not _fits(one, output)]
-        if refused:
-            raise InputError(f"{output}: it cannot hold the {refused[0]} sound; use .mkv or .mov")
-        return [output]
+        check_suffix(target.path, self._formats, "a video")
+        return [target.path]
 
     def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
-        output = target.path
-        muxer, codecs = _CONTAINERS[output.suffix.lower()]
-        with (
-            closing(_source_then_sound(self._video.path)) as sound,
-            atomic_path(output) as temporary,
-            temporary.open("wb") as file,
-            av.open(file, "w", format=muxer) as container,
-        ):
-            source = next(sound)
-            built = map(_built, frames)
-            first = next(built)
-            tags = source.container.metadata
-            container.metadata.update(_writable(tags))
-            container.metadata["comment"] = _marked(
-                container.metadata.get("comment", ""), target.mark
-            )
-            stream = self._add_video(container, source, codecs, target, *first[1:])
-            copies = {
-                one.index: _add_copy(container, one) for one in source.container.streams.audio
-            }
-            encoder = stream.codec_context
-            start = (source.start_time or 0) * source.time_base
-            waiting, tick = next(sound, None), -1
-            for time, _, frame in chain([first], built):
-                time *= target.slowdown
-                while waiting is not None and waiting.dts * waiting.time_base <= start + time:
-                    waiting.stream = copies[waiting.stream.index]
-                    container.mux(waiting)
-                    waiting = next(sound, None)
-                frame = _for_encoder(frame, encoder)
-                tick = max(round((start + time) / encoder.time_base), tick + 1)
-                frame.pts, frame.time_base = tick, encoder.time_base
-                container.mux(stream.encode(frame))
-            container.mux(stream.encode())
-            for packet in chain([] if waiting is None else [waiting], sound):
-                packet.stream = copies[packet.stream.index]
-                container.mux(packet)
+        try:
+            self._write(target, frames)
+        except av.FFmpegError as error:
+            raise InputError(
+                f"{target.path}: it cannot hold this video ({error.strerror}); try .mkv"
+            ) from error
 
-    def _add_video(
+    def _write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
+        form, frames = self._formats[target.path.suffix.lower()], iter(frames)
+        first = next(frames, None)
+        if first is None:
+            raise InputError(f"{self.source}: it has no frames in the part chosen")
+        with (
+            closing(tracks.source_then_packets(self.source, self._step)) as packets,  # type: ignore[type-var]
+            atomic_path(target.path) as temporary,
+        ):
+            source = next(packets)
+            timeline = self._timeline(source, first, target)
+            with naming(target.path):
+                encoding, exact = self._encoding(source, first, target, form)
+            keyed = {key.lower() for key in tracks.tags_of(source.container)} - _CLASSIC_TAGS
+            keyed = (
+                form.is_quicktime
+                and keyed
+                and not any(map(tracks.is_cover, source.container.streams))
+            )
+            options = {"movflags": "use_metadata_tags"} if keyed else {}
+            with temporary.open("wb") as file, form.open(file, **options) as container:
+                self._add_tags(container, source, timeline, encoding.rate, target.mark)
+                writer, others = self._add_streams(container, encoding, timeline, target)
+                self._fill(
+                    container, encoding, writer, others, timeline, chain([first], frames), packets
+                )
+            lost = self._lost(source, others, temporary) + ["exact samples"] * (not exact)
+            for one in source.container.streams.video:
+                if others.get(one.index) and not tracks.is_cover(one):
+                    self.notes.append(f"Note: the pictures of stream {one.index} are unchanged.")
+        if lost:
+            self.notes.append(f"Note: {target.path} could not keep {', '.join(lost)}.")
+
+    @property
+    def _clock_start(self) -> Fraction:
+        """The first picture's time on the file's own clock."""
+        frame = self._first.frame
+        return Fraction(0) if frame.pts is None else frame.pts * frame.time_base
+
+    def _timeline(self, source: Any, first: OutputFrame, target: Target) -> tracks.Timeline:
+        start = min(Fraction(max(source.container.start_time or 0, 0), 10**6), self._clock_start)
+        if is_cut := first.template.stored[0].number > 0:
+            start = self._clock_start + Fraction(_time(first))
+        last = self._selection.end
+        end = self._clock_start + last.value * (1 if last.in_seconds else self._step) + self._step
+        return tracks.Timeline(start, end, target.slowdown, is_cut)
+
+    def _encoding(
+        self, source: Any, first: OutputFrame, target: Target, form: VideoFormat
+    ) -> tuple[Encoding, bool]:
+        with video_stream(self.source) as stream:
+            lossless = is_lossless(stream)
+        rate = (target.density / target.slowdown / self._step).limit_denominator(1001)
+        tick = 1 / rate if form.is_untimed else source.time_base
+        if not form.is_untimed and (target.density, target.slowdown) != (1, 1):
+            tick = Fraction(1, rate.numerator * math.ceil(_FINE_CLOCK / rate.numerator))
+        stored, is_rotated = self._first.frame, self._first.orientation > 1
+        make = partial(Encoding, source, stored=stored, form=form, rate=rate, tick=tick)
+        make = partial(make, lossless=lossless, threads=self._threads)
+        same = self._form == form
+        # A header that announces Dolby Vision, or a rotation, must be true of the new pictures.
+        if form.is_quicktime or not (is_rotated or "DOVI_METADATA" in _side_data(stored)):
+            frame, aspect = _built(first, False), self._video.aspect
+            best = make(first=frame, aspect=aspect, keeps_header=True).best(same)
+            if not is_rotated or best[0].codec == source.codec_context.codec.canonical_name:
+                return best
+        aspect = Fraction(self.pixel_aspect).limit_denominator(1000)
+        return make(first=_built(first, True), aspect=aspect).best(same)
+
+    def _add_tags(
+        self, container: Any, source: Any, timeline: tracks.Timeline, rate: Fraction, mark: str
+    ) -> None:
+        tags = tracks.tags_of(source.container)
+        key = next((key for key in tags if key.lower() == "comment"), "comment")
+        # The user's own comment stays as it is. The file's seal then stands in for the mark.
+        if re.fullmatch(r"|.* by flowkit", tags.get(key, "")) and mark not in tags.get(key, ""):
+            tags[key] = f"{tags.get(key, '')} {mark}".strip()
+        skipped = round(max(timeline.start - self._clock_start, 0) / self._step)
+        if code := _timecode(tracks.timecode_of(source.container), skipped, 1 / self._step, rate):
+            tags["timecode"] = code
+        container.metadata.update(tags)
+        chapters = []
+        for one in source.container.chapters():
+            if span := timeline.span(one["start"], one["end"] - one["start"], one["time_base"]):
+                chapters.append({**one, "start": span[0], "end": sum(span)})
+        container.set_chapters(chapters)
+
+    def _add_streams(
+        self, container: Any, encoding: Encoding, timeline: tracks.Timeline, target: Target
+    ) -> tuple[Any, dict[int, tracks.Track | None]]:
+        """The pictures' stream and encoder, and the other streams by their index in the source."""
+        source, form, others = encoding.source, encoding.form, {}
+        alike = self._form == form and not (form.is_untimed and timeline.is_cut)
+        streams = [one for one in source.container.streams if not tracks.is_derived(one)]
+        # Matroska numbers its tracks before its attachments.
+        for one in sorted(
+            streams, key=lambda one: one.type == "attachment" or tracks.is_cover(one)
+        ):
+            if one.index == source.index:
+                writer = encoding.add_to(container)
+                writer[0].metadata.update(tracks.tags_of(one))
+                writer[0].disposition = one.disposition
+            else:
+                others[one.index] = tracks.add_track(container, one, form, timeline, alike)
+        return writer, others
+
+    def _fill(
         self,
         container: Any,
-        source: Any,
-        codecs: tuple[str, ...],
-        target: Target,
-        first: Decoded,
-        frame: Any,
-    ) -> Any:
-        codec = source.codec_context.codec
-        alike = _LOSSLESS if codec.lossless and not codec.lossy else [codec.canonical_name]
-        name, options = _ENCODERS[next((one for one in alike if one in codecs), codecs[0])]
-        rate = (self.rate or Fraction(25)) * target.density / target.slowdown
-        # AVI has no times but its frames' places.
-        tick = 1 / rate if container.format.name == "avi" else source.time_base
-        stream = container.add_stream(name, rate, options=dict(options), time_base=tick)
-        encoder = stream.codec_context
-        layouts = [one.name for one in encoder.codec.video_formats]
-        if name not in _LOSSLESS:  # Few players show RGB or grey H.264.
-            playable = "yuv" if frame.format.name.startswith("yuv") else "yuv420p"
-            layouts = [one for one in layouts if one.startswith(playable)] or layouts
-        layout: Any = av.codec.find_best_pix_fmt_of_list(layouts, frame.format.name)[0]
-        encoder.pix_fmt, encoder.width, encoder.height = layout.name, frame.width, frame.height
-        if name not in _LOSSLESS and _steps(encoder.format) != (1, 1):
-            encoder.width, encoder.height = (
-                side + side % 2 for side in (frame.width, frame.height)
-            )
-        for tag in _COLOUR_TAGS:
-            setattr(encoder, tag, getattr(frame, tag))
-        if layout.is_rgb:
-            encoder.colorspace, encoder.color_range = _RGB, FULL
-        elif frame.format.is_rgb or frame.colorspace == _RGB:
-            encoder.colorspace, encoder.color_range = BT709, LIMITED
-        if aspect := source.sample_aspect_ratio:
-            encoder.sample_aspect_ratio = 1 / aspect if first.orientation > 4 else aspect
-        if name == "libx265" and container.format.name != "matroska":
-            encoder.codec_tag = "hvc1"  # Apple's players know no other.
-        encoder.thread_type, encoder.thread_count = "FRAME", self._threads
-        return stream
+        encoding: Encoding,
+        writer: Any,
+        others: dict[int, tracks.Track | None],
+        timeline: tracks.Timeline,
+        frames: Iterable[OutputFrame],
+        packets: Iterator[Any],
+    ) -> None:
+        """Write the pictures, and with each the other streams' packets up to its time."""
+        waiting, tick = next(packets), -1
+
+        def carry(until: float, is_last: bool = False) -> None:
+            nonlocal waiting
+            while waiting is not None:
+                stamp = waiting.pts if waiting.dts is None else waiting.dts
+                is_due = stamp is None or stamp * waiting.time_base < until
+                if not is_due and not is_last:
+                    return
+                if is_due and (track := others.get(waiting.stream.index)):
+                    container.mux(track(waiting))
+                waiting = next(packets)
+
+        for frame in frames:
+            time = self._clock_start + Fraction(_time(frame))
+            carry(time)
+            tick = max(round((time - timeline.start) * timeline.slowdown / encoding.tick), tick + 1)
+            built = _built(frame, not encoding.keeps_header)
+            container.mux(encoding.packets(*writer, built, tick))
+        container.mux(encoding.packets(*writer, None))
+        end = time + 1 / encoding.rate / timeline.slowdown
+        carry(end if math.isfinite(timeline.end) else math.inf, is_last=True)
+        for track in filter(None, others.values()):
+            container.mux(track(None))
+
+    def _lost(self, source: Any, others: dict[int, Any], written: Path) -> list[str]:
+        streams = source.container.streams
+        lost = [
+            "the cover picture"
+            if tracks.is_cover(streams[at])
+            else f"{streams[at].type} stream {at}"
+            for at, track in others.items()
+            if not track
+        ]
+        kept = [source, *(streams[at] for at in others if others[at])]
+        with video_stream(written) as stream:
+            now = tracks.inventory(stream.container, list(stream.container.streams))
+        lost += tracks.inventory(source.container, kept) - now
+        video = Video(written)
+        before, after = self._first.frame, video.first.frame
+        bits, new_bits = (planar(one).format.components[0].bits for one in (before, after))
+        aspect = (video.aspect or 1) ** (-1 if video.first.orientation > 4 else 1)
+        changes = {
+            "the alpha channel": has_alpha(before) > has_alpha(after),
+            f"{bits} bits a sample": bits > new_bits,
+            "the pixel aspect": not math.isclose(aspect, self.pixel_aspect, rel_tol=0.01),
+            "the transfer curve": before.color_trc not in (_UNSPECIFIED, after.color_trc),
+            "the interlacing": source.codec_context.field_order > 1,
+        }
+        gone = _side_data(before) - _side_data(after)
+        lost += [name for name, changed in changes.items() if changed]
+        return lost + [name for kind, name in _SIDE_DATA.items() if kind in gone]
 
 
-def _planar(decoded: Decoded) -> Any:
-    """The frame with a plane for each component, in a layout that turning upright keeps."""
-    frame, layout = decoded.frame, decoded.frame.format
-    across, down = _steps(layout)
-    separate = len(frame.planes) == len(layout.components) and not layout.has_palette
-    plain = separate and not layout.is_big_endian and layout.name.startswith(("yuv", "gray", "gbr"))
-    if plain and (across == down or decoded.orientation < 5):
-        return frame
-    deep = "16le" if layout.components[0].bits > 8 else ""
-    name = "gbrp" if layout.is_rgb or layout.has_palette else "yuv444p"
-    return reformatted(frame, (frame.width, frame.height), name + deep)
+def _time(frame: OutputFrame) -> float:
+    return frame.template.stored[0].time if frame.time is None else frame.time
 
 
-def _steps(layout: Any) -> tuple[int, int]:
-    """How many pixels lie between chroma samples, in x and y."""
-    return 64 // layout.chroma_width(64), 64 // layout.chroma_height(64)
+def _side_data(frame: Any) -> set[str]:
+    return {kind for kind in _SIDE_DATA if frame.side_data.get(kind) is not None}
 
 
-def _luma(decoded: Decoded, planar: Any) -> np.ndarray:
+def _timecode(code: str, skipped: int, old: Fraction, new: Fraction) -> str:
+    """The timecode so many frames later, at a new rate. Drop-frame counts are not converted."""
+    if (skipped, round(old)) == (0, round(new)):
+        return code
+    if not (parts := re.fullmatch(r"(\d+):(\d+):(\d+):(\d+)", code)):
+        return ""
+    hours, minutes, seconds, frames = map(int, parts.groups())
+    more, frames = divmod(frames + skipped, max(round(old), 1))
+    seconds += 3600 * hours + 60 * minutes + more
+    return (
+        f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}:{frames * new // old:02}"
+    )
+
+
+def _luma(decoded: Decoded, planes: Any) -> np.ndarray:
     """Green, where the planes are RGB."""
-    return upright(plane_arrays(planar())[0], decoded.orientation)
+    return upright(plane_arrays(planes())[0], decoded.orientation)
 
 
-def _planes(decoded: Decoded, planar: Any) -> list[Plane]:
-    frame = planar()
-    layout = frame.format
-    step = 2 ** (layout.components[0].bits - 8)
-    is_yuv = layout.name.startswith("yuv")
-    planes, limit = [], 256 * step - 1
+def _planes(decoded: Decoded, planes: Any) -> list[Plane]:
+    frame = planes()
+    step = 2 ** (frame.format.components[0].bits - 8)
+    is_yuv = frame.format.name.startswith("yuv")
+    across, down = chroma_steps(frame.format)[:: -1 if decoded.orientation > 4 else 1]
+    # MPEG puts a chroma sample on the first pixel of its row; JPEG centres it.
+    is_left = decoded.orientation == 1 and frame.color_range != FULL
+    siting = (0, (down - 1) / 2) if is_left else None
+    found, limit = [], 256 * step - 1
     for index, samples in enumerate(plane_arrays(frame)):
         samples = upright(samples, decoded.orientation)
         if is_yuv and index in (1, 2):
-            planes.append(Plane(samples, _steps(layout), black=128 * step, limit=limit))
+            found.append(Plane(samples, (across, down), siting, 128 * step, limit))
         else:
             limited = is_yuv and index == 0 and frame.color_range != FULL
-            planes.append(Plane(samples, black=16 * step * limited, limit=limit))
-    return planes
+            found.append(Plane(samples, black=16 * step * limited, limit=limit))
+    return found
 
 
-def _built(frame: OutputFrame) -> tuple[Any, Decoded, Any]:
-    """Its time, its template as it was decoded, and what the encoder gets."""
-    decoded, planar = frame.template.stored
-    samples = list(frame.samples or (plane.samples for plane in frame.template.planes()))
-    time = decoded.time if frame.time is None else frame.time
-    return time, decoded, _frame_of(samples, planar(), samples[0].shape[::-1])
-
-
-def _frame_of(planes: list[np.ndarray], like: Any, size: tuple[int, ...]) -> Any:
-    """A frame with the layout and colour tags of `like`. Short planes repeat their edge."""
-    frame = av.VideoFrame(size[0], size[1], like.format.name)
-    for target, plane in zip(plane_arrays(frame), planes, strict=True):
-        lacking = np.subtract(target.shape, plane.shape)
-        target[:] = np.pad(plane, [(0, n) for n in lacking], "edge") if lacking.any() else plane
-    for tag in _COLOUR_TAGS:
-        setattr(frame, tag, getattr(like, tag))
-    return frame
-
-
-def _for_encoder(frame: Any, encoder: Any) -> Any:
-    size = encoder.width, encoder.height
-    if size != (frame.width, frame.height):
-        frame = _frame_of(plane_arrays(frame), frame, size)
-    if (frame.format.name, frame.color_range) == (encoder.pix_fmt, encoder.color_range):
-        return frame
-    colours = {"src_color_range": frame.color_range, "dst_color_range": encoder.color_range}
-    if encoder.colorspace == BT709:
-        colours["dst_colorspace"] = "ITU709"
-    return reformatted(frame, size, encoder.pix_fmt, **colours)
-
-
-def _source_then_sound(path: Path) -> Any:
-    """First the open video stream, then every packet of sound, with times that only rise.
-
-    As a generator, it keeps a failure to write from being reported as the source's.
-    """
-    with video_stream(path) as stream:
-        yield stream
-        sounds = list(stream.container.streams.audio)
-        ends: dict[int, tuple[int, int, int]] = {}
-        for packet in stream.container.demux(sounds) if sounds else ():
-            if packet.dts is None or packet.pts is None:
-                continue
-            last, length, shift = ends.get(packet.stream.index, (packet.dts - 1, 0, 0))
-            if packet.dts + shift <= last:
-                shift = last + max(length, 1) - packet.dts
-            packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
-            ends[packet.stream.index] = packet.dts, packet.duration or 0, shift
-            yield packet
-
-
-def _add_copy(container: Any, sound: Any) -> Any:
-    copy = container.add_stream_from_template(sound, opaque=True)
-    copy.metadata.update(_writable(sound.metadata))
-    return copy
-
-
-def _fits(sound: Any, output: Path) -> bool:
-    """Only the muxer knows, and only once it writes its header."""
-    try:
-        with av.open(io.BytesIO(), "w", format=_CONTAINERS[output.suffix.lower()][0]) as trial:
-            _add_copy(trial, sound)
-            trial.start_encoding()
-    except (ValueError, av.FFmpegError):
-        return False
-    return True
-
-
-def _writable(tags: Any) -> dict[str, str]:
-    return {key.lower(): value.encode(errors="ignore").decode() for key, value in tags.items()}
-
-
-def _marked(comment: str, mark: str) -> str:
-    return comment if mark in comment else f"{comment} {mark}".strip()
+def _built(frame: OutputFrame, stand_upright: bool) -> Any:
+    """A new planar frame, that lies as the source stores it or else stands upright."""
+    decoded, planes = frame.template.stored
+    samples = plane_arrays(planes())
+    if frame.samples is not None:
+        back = {6: 8, 8: 6}.get(decoded.orientation, decoded.orientation)
+        samples = [upright(one, back) for one in frame.samples]
+    has_captions = not frame.offset and decoded.frame.side_data.get("A53_CC") is not None
+    built = frame_of(samples, planes(), side_data=has_captions)
+    if stand_upright and decoded.orientation > 1:
+        if len(set(chroma_steps(built.format))) > 1:
+            full = re.sub(r"4\d\d", "444", built.format.name)
+            built = built.reformat(format=full, interpolation="POINT", threads=1)
+        built = frame_of([upright(one, decoded.orientation) for one in plane_arrays(built)], built)
+    return built
