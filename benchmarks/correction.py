@@ -23,7 +23,7 @@ from flowkit.brightflow.engine.optimisers import Optimisers
 from flowkit.brightflow.method.corrector import build_corrector, correction_loss
 from flowkit.brightflow.warping import Crops, range_map, swapped, warp
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.io.images import write_picture
+from flowkit.io.images import write_image
 from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.viz.legends import with_caption
 
@@ -197,7 +197,7 @@ def main() -> int:
         if not stored.exists():
             network, loss = trained(arm, seed, options.steps, training, start, warmed)
             if loss.corrector:
-                write_picture(stored.with_suffix(".png"), correction_maps(network, loss, fresh))
+                write_image(stored.with_suffix(".png"), correction_maps(network, loss, fresh))
             stored.parent.mkdir(parents=True, exist_ok=True)
             np.savetxt(stored, errors(network, fresh))
         return np.loadtxt(stored)

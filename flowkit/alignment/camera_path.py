@@ -71,6 +71,6 @@ def tracked(
         if found is None:
             path.cuts.append(index)
         path.steps.append(np.eye(3) if found is None else found)
-        path.times.append(after.time)
+        path.times[-1:] = before.time, after.time
         earlier = before
     return path

@@ -16,21 +16,21 @@ from flowkit.imageops.warping import Warp
 _CANDIDATES = 8
 """The first frames, among which a usable one is looked for."""
 _NEIGHBOURS = 2
+"""The frames after a candidate, one of which must match it."""
 _LEAST_OVERLAP = 0.5
+"""The share of a reference that a frame must show, for the fit to be well spread."""
 
 
 def first_usable(
-    images: Iterable[np.ndarray], prepare: Callable[[np.ndarray], Reference]
+    images: Iterable[tuple[int, np.ndarray]], prepare: Callable[[np.ndarray], Reference]
 ) -> tuple[int, np.ndarray]:
     """The first frame that one of the next two matches, with its index; else the very first.
 
     A recording may begin with the shutter closed.
     """
     recent: list[tuple[int, np.ndarray]] = []
-    for index, image in enumerate(islice(images, _CANDIDATES)):
+    for index, image in islice(images, _CANDIDATES):
         recent.append((index, image))
-        if index == 0:
-            first = recent[0]
         for earlier in recent[-1 - _NEIGHBOURS : -1]:
             try:
                 if np.ptp(earlier[1]) != 0:
@@ -40,7 +40,7 @@ def first_usable(
                 return earlier
             except NoMatchError:
                 pass
-    return first
+    return recent[0]
 
 
 class _Anchor(NamedTuple):
@@ -71,7 +71,7 @@ class Follower:
         for anchor in self._candidates():
             start = self._matrix @ np.linalg.inv(anchor.matrix)
             newest = np.array_equal(anchor.matrix, self._matrix)
-            if not newest and _overlap(start, anchor.shape, image.shape) < _LEAST_OVERLAP:
+            if not newest and overlap(start, anchor.shape, image.shape) < _LEAST_OVERLAP:
                 continue
             try:
                 found = anchor.reference.register(image, start) @ anchor.matrix
@@ -92,7 +92,7 @@ class Follower:
             yield _Anchor(self._prepare(self._latest), self._latest.shape, self._matrix)
 
 
-def _overlap(matrix: np.ndarray, shape: tuple[int, ...], other: tuple[int, ...]) -> float:
+def overlap(matrix: np.ndarray, shape: tuple[int, ...], other: tuple[int, ...]) -> float:
     """The larger share of either image that the other shows."""
     grid, shares = (np.indices((8, 8)).reshape(2, -1) + 0.5) / 8, []
     sizes = np.array([shape[1::-1], other[1::-1]])[..., None]
@@ -107,7 +107,7 @@ def mean_of(frames: Iterable[tuple[np.ndarray, Warp]]) -> np.ndarray | None:
     total = counts = None
     for image, warp in frames:
         grey = np.atleast_3d(image).mean(axis=2, dtype=np.float32)
-        moved = warp(Plane(grey), fill=np.nan)
+        moved = warp(Plane(grey), "cubic", fill=np.nan)
         shown = np.isfinite(moved)
         if total is None or counts is None:
             total, counts = np.zeros(moved.shape), np.zeros(moved.shape, np.int32)

@@ -7,72 +7,134 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.alignment.aligner import Aligner, Locator
+from flowkit.alignment.aligner import Aligner
+from flowkit.alignment.registration import overlap
 from flowkit.alignment.settings import TARGETS, AlignSettings
-from flowkit.alignment.transforms import Transforms
+from flowkit.alignment.transforms import Transforms, fields_path
+from flowkit.core.checks import check_choice
 from flowkit.core.errors import InputError, naming, setting
 from flowkit.core.pairs import checked_mask, checked_pair
 from flowkit.core.parallel import ahead, checked_threads
+from flowkit.core.samples import INTERPOLATIONS
 from flowkit.core.text import counted
 from flowkit.core.types import PathLike, Progress, silent
 from flowkit.imageops.jit import Workers
-from flowkit.imageops.warping import Warp
+from flowkit.io.containers.array import ArrayFootage
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
-from flowkit.io.containers.opening import open_footage
+from flowkit.io.containers.opening import Source, open_footage
 from flowkit.io.files import check_outputs, check_suffix
 from flowkit.io.images import read_image
 from flowkit.io.marks import ALIGNED
 from flowkit.io.outputs import check_replaceable
 
+_LEAST_SHOWN = 1 / 3
+"""The share of the output that each frame must fill, or the result would be mostly black."""
+
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    frames: int
+    """What `align` found."""
+
+    frames: np.ndarray | None
+    """The aligned frames, in the shape and type of the input, if that was an array."""
+    count: int
     unaligned: list[str]
     """The names of the frames that matched nothing."""
     cuts: list[str]
-    """The names of the frames at which steadying starts anew."""
-    transforms: Transforms | None
-    """None where the motion is flow."""
+    """The names of the frames at which stabilisation starts anew."""
+    transforms: Transforms
     settings: dict[str, Any]
     notes: list[str]
 
 
 def align(
-    source: PathLike,
+    source: Source,
     output: PathLike | None = None,
     *,
-    to: PathLike | None = None,
+    to: PathLike | np.ndarray | None = None,
     motion: str | None = None,
     smoothing: float | None = None,
     channel: int | None = None,
     ignore: PathLike | np.ndarray | None = None,
     pattern: str | None = None,
+    axes: str | None = None,
+    interpolation: str | None = None,
     transforms: PathLike | None = None,
-    apply: PathLike | None = None,
+    apply: PathLike | Transforms | None = None,
     overwrite: bool = False,
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Aligned:
-    """Align a TIFF stack, a folder or a video, and write the same kind to `output`, if given.
+    """Align frames to one another, or stabilise them. Only their geometry changes.
 
-    `to` is "first" (the default), "mean", "smooth" or an image's path; `motion` is "rigid" by
-    default. `transforms` names a file for the matrices, and `apply` one that holds them already.
+    Parameters
+    ----------
+    source
+        A (T, H, W[, C]) array, a list of images' paths, or the path of a stack, folder or video.
+    output
+        Where files are written again, as the same kind. By default they are only measured.
+    to
+        "first" (the default), "mean", "smooth", or an image or its path.
+    motion
+        "translation", "rigid" (the default), "similarity", "affine", "homography" or "flow".
+    smoothing
+        Under "smooth", motion that repeats within this many seconds is shake. Default: 2.5.
+    channel
+        The one channel of a stack or an array that is compared, from 1. By default, all.
+    ignore
+        An (H, W) mask or its path. True or white pixels are masked in every frame.
+    pattern
+        A glob that picks among a folder's names.
+    axes
+        Names a stack's axes, such as "TCYX", where its file does not.
+    interpolation
+        "nearest", "linear", "cubic" or "lanczos". By default labels and masks get "nearest",
+        video "cubic", and all else "lanczos".
+    transforms
+        A .json file in which to save the matrices, with any fields beside it.
+    apply
+        Such a file, or an earlier result's `transforms`, to use instead of finding them.
+    overwrite
+        Replace files that `align` did not write.
+    threads
+        By default, one for each core.
+    progress
+        Is called with a stage's name, the frames done, and the frames in all.
+
+    Returns
+    -------
+    Aligned
+        With `.frames` for an array, and `.transforms.matrices`, which is (T, 3, 3).
+
+    Raises
+    ------
+    InputError
+        If an input or an output cannot be used, or no frame aligns.
+
+    Examples
+    --------
+    >>> from skimage.data import camera
+    >>> frames = np.array([camera()[100:196, 200 + x : 296 + x] for x in (0, 3)])
+    >>> aligned = align(frames, motion="translation")
+    >>> aligned.frames.shape, round(aligned.transforms.matrices[1, 0, 2])
+    ((2, 96, 96), -3)
     """
-    given = {"to": to and str(to), "motion": motion, "smoothing": smoothing, "channel": channel}
+    name = "array" if isinstance(to, np.ndarray) else to and str(to)
+    given = {"to": name, "motion": motion, "smoothing": smoothing, "channel": channel}
     given = {name: value for name, value in given.items() if value is not None}
     settings = AlignSettings(**given)  # type: ignore[arg-type]
     if apply and (unused := [*given, *["ignore"][: ignore is not None]]):
         raise InputError(f"{setting(unused[0])} has no effect on matrices that are only applied")
-    if settings.motion == "flow" and (transforms or not output):
-        raise InputError(
-            f"{setting('motion')} flow has no matrices for {setting('transforms')}; it needs "
-            f"only an {setting('output')}"
-        )
+    check_choice(setting("interpolation"), interpolation or "cubic", INTERPOLATIONS)
     threads = checked_threads(threads)
-    footage = open_footage(source, pattern=pattern, channel=channel, threads=threads)
-    found = _saved(Path(apply), footage) if apply else None
-    file = None if settings.to in TARGETS else _reference_file(Path(settings.to))
+    footage = open_footage(source, pattern=pattern, channel=channel, axes=axes, threads=threads)
+    is_video = next(iter(footage)).time is not None
+    if (in_memory := isinstance(footage, ArrayFootage)) and output:
+        raise InputError("an array is aligned into the result's frames, and takes no output")
+    found = _saved(apply, footage, is_video) if apply else None
+    file = to if isinstance(to, np.ndarray) else None
+    if file is None and settings.to not in TARGETS:
+        file = _reference_file(Path(settings.to))
     size = found.size if found else footage.size if file is None else file.shape[1::-1]
     mask = None if ignore is None else _mask(ignore, footage.size, size)
 
@@ -80,54 +142,66 @@ def align(
     outputs = footage.outputs(target) if output else []
     if transforms:
         check_suffix(Path(transforms), (".json",), setting("transforms"))
-        outputs.append(Path(transforms))
-    others = (apply, None if file is None else to, ignore)
+        has_fields = settings.motion == "flow" or (found and found.fields is not None)
+        outputs += [Path(transforms), *[fields_path(Path(transforms))] * bool(has_fields)]
+    others = (apply, None if file is None else to, ignore, footage.source)
     check_outputs(
         outputs, [*footage.files, *(Path(p) for p in others if isinstance(p, str | Path))]
     )
     check_replaceable(outputs, overwrite=overwrite, mark=ALIGNED)
 
-    with Workers(threads) as workers:
-        aligner = Aligner(footage, settings, workers, progress, mask)
-        if not found and settings.to == "smooth":
-            found = aligner.stabilised()
-        elif not found:
-            index, reference = aligner.reference() if file is None else (None, file)
-            if settings.motion != "flow":
-                found = aligner.registered(reference, index)
-    written = 0
-
-    def moved(locate: Locator) -> Iterator[Any]:
-        nonlocal written
-        still = Warp(np.eye(3), size)
-        spread = threads if threads > 1 else 0
-        for frame in ahead(lambda one: _moved(one, locate(one) or still), footage, spread):
-            progress("Writing" if found else "Aligning", written, footage.count)
-            written += 1
-            yield frame
-        if found:
-            _check_count(written, found, source)
-        else:
-            aligner.check_some_aligned(written, index)
-
-    if output:
-        locate = _by_matrices(found, source) if found else aligner.locator(reference, index)
-        footage.write(target, moved(locate))
-    described = {"apply": str(apply)} if apply else settings.describe()
-    if transforms and found:
+    notes = []
+    if not found:
+        with Workers(threads) as workers:
+            aligner = Aligner(footage, settings, workers, progress, mask)
+            found, notes = aligner.transforms(file), aligner.notes
+        if file is None and (output or in_memory) and (is_video or to is None):
+            _check_in_view(found, footage)
+    if output or in_memory:
+        chosen = interpolation or ("cubic" if is_video else None)
+        footage.write(target, _moved(footage, found, chosen, threads, progress))
+    described = {"apply": str(apply)} if isinstance(apply, str | Path) else settings.describe()
+    described |= {"interpolation": interpolation} if interpolation else {}
+    if transforms:
         found.save(Path(transforms), described)
     return Aligned(
-        len(found.matrices) if found else written,
-        list(map(footage.name_of, found.unaligned if found else sorted(aligner.failures))),
-        list(map(footage.name_of, found.cuts if found else ())),
+        footage.written if isinstance(footage, ArrayFootage) else None,
+        len(found.matrices),
+        list(map(footage.name_of, found.unaligned)),
+        list(map(footage.name_of, found.cuts)),
         found,
         described,
-        [*footage.notes, *aligner.notes],
+        [*footage.notes, *notes],
     )
 
 
-def _moved(frame: SourceFrame, warp: Warp) -> OutputFrame:
-    return OutputFrame(frame, [warp(plane, "cubic") for plane in frame.planes()])
+def _moved(
+    footage: Footage, found: Transforms, interpolation: str | None, threads: int, progress: Progress
+) -> Iterator[OutputFrame]:
+    def moved(frame: SourceFrame) -> OutputFrame:
+        if frame.index >= len(found.matrices):
+            raise InputError(
+                f"{footage.source}: it has more frames than the {frame.index:,} matrices"
+            )
+        warp = found.warp(frame.index)
+        return OutputFrame(frame, warp and [warp(plane, interpolation) for plane in frame.planes()])
+
+    count = 0
+    for count, frame in enumerate(ahead(moved, footage, threads if threads > 1 else 0), 1):
+        progress("Writing", count - 1, len(found.matrices))
+        yield frame
+    _check_count(count, found, footage.source)
+
+
+def _check_in_view(found: Transforms, footage: Footage) -> None:
+    for index, matrix in enumerate(found.matrices):
+        if overlap(matrix, found.size[::-1], found.frame_size[::-1]) < _LEAST_SHOWN:
+            raise InputError(
+                f"{footage.source}: by {footage.name_of(index)} the view has moved on, so aligned "
+                f"frames would be mostly black. {setting('to')} smooth keeps a pan and removes "
+                f"its shake. To hold the first view anyway, save only the {setting('transforms')}, "
+                f"and then {setting('apply')} them"
+            )
 
 
 def _reference_file(path: Path) -> np.ndarray:
@@ -150,23 +224,15 @@ def _mask(ignore: PathLike | np.ndarray, *sizes: tuple[int, ...]) -> np.ndarray:
         return checked_mask(mask, *shapes)
 
 
-def _saved(path: Path, footage: Footage) -> Transforms:
-    found = Transforms.load(path)
+def _saved(saved: PathLike | Transforms, footage: Footage, is_video: bool) -> Transforms:
+    found = saved if isinstance(saved, Transforms) else Transforms.load(Path(saved))
+    name = setting("apply") if isinstance(saved, Transforms) else saved
     if found.frame_size != footage.size:
         sizes = ("×".join(map(str, size)) for size in (found.frame_size, footage.size))
-        raise InputError("{}: its matrices are for frames of {}, not of {}".format(path, *sizes))
-    if footage.rate is None and footage.count:
-        _check_count(footage.count or 0, found, path)
+        raise InputError("{}: its matrices are for frames of {}, not of {}".format(name, *sizes))
+    if not is_video:  # Only decoding counts a video's frames.
+        _check_count(footage.count or 0, found, name)
     return found
-
-
-def _by_matrices(found: Transforms, source: PathLike) -> Locator:
-    def locate(frame: SourceFrame) -> Warp:
-        if frame.index >= len(found.matrices):
-            raise InputError(f"{source}: it has more frames than the {frame.index:,} matrices")
-        return Warp(found.matrices[frame.index], found.size, None, found.zoom is not None)
-
-    return locate
 
 
 def _check_count(frames: int, found: Transforms, source: PathLike) -> None:

@@ -10,6 +10,7 @@ from flowkit.core.errors import InputError, setting
 TARGETS = ("first", "mean", "smooth")
 MOTIONS = (*MATRIX_MOTIONS, "flow")
 SMOOTHING = 2.5
+"""Seconds. A hand shakes faster than this, and a pan is slower."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class AlignSettings(Checked):
         check_choice(setting("motion"), self.motion, MOTIONS)
         if self.to == "smooth" and self.motion == "flow":
             raise InputError(
-                f"{setting('to')} smooth steadies the camera, so it needs a {setting('motion')} "
+                f"{setting('to')} smooth stabilises the camera, so it needs a {setting('motion')} "
                 f"of {', '.join(MATRIX_MOTIONS)}"
             )
         if self.to != "smooth" and self.smoothing is not None:

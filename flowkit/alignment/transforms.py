@@ -1,5 +1,6 @@
-"""One matrix for each frame, and the document that keeps them."""
+"""A matrix for each frame, perhaps with a smooth field, and the files that keep them."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,14 +11,25 @@ import numpy as np
 import flowkit
 from flowkit.core.errors import InputError, naming
 from flowkit.core.limits import check_size
+from flowkit.imageops.geometry import projected
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.warping import Warp, warped
 from flowkit.io.documents import read_document, write_document
-from flowkit.io.files import decoding
+from flowkit.io.files import atomic_path, decoding
 
-SCHEMA = "flowkit.transforms/1"
+SCHEMA = "flowkit.transforms/2"
+_WITHOUT_FIELDS = "flowkit.transforms/1"
+"""Matrices alone keep the version that every release reads."""
+_NODE_SPACING = 3
+"""Pixels between a field's nodes, at most: closer than those of the spline that it samples."""
+_UNMOVED = 1e-3
+"""Pixels. A frame that moves by less is copied, and not encoded again."""
 
 
 @dataclass(frozen=True, eq=False)
 class Transforms:
+    """The output's pixel p comes from `matrix @ (p + field(p))` in its frame."""
+
     matrices: np.ndarray
     """(frames, 3, 3), each from (x, y, 1) in the output to its position in that frame."""
     size: tuple[int, int]
@@ -26,14 +38,35 @@ class Transforms:
     unaligned: list[int] = field(default_factory=list)
     """The frames, from 0, that matched nothing. Each follows the frame before it."""
     cuts: list[int] = field(default_factory=list)
-    """The frames at which steadying starts anew."""
+    """The frames at which stabilisation starts anew."""
     zoom: float | None = None
-    """The most by which steadying enlarges a shot, to keep the frame's edge out of view."""
+    """The most by which stabilisation enlarges a shot, to keep the frame's edge out of view."""
+    fields: np.ndarray | None = None
+    """(frames, rows, columns, 2) float32, in pixels, at nodes that are evenly spread from the
+    output's first pixel to its last. Between them a field is cubic."""
+
+    def warp(self, index: int) -> Warp | None:
+        """How a frame moves; None if it stays as it is."""
+        matrix, flow = self.matrices[index], None
+        corners = np.array([[0, 1, 0, 1], [0, 0, 1, 1]]) * np.array(self.size)[:, None]
+        moved = np.abs(projected(matrix, corners) - corners).max() > _UNMOVED
+        if self.fields is not None and np.abs(nodes := self.fields[index]).max() > _UNMOVED:
+            # Mirrored through the border's values, a field keeps its slope up to the edge.
+            padded = np.pad(nodes, ((1, 1), (1, 1), (0, 0)), "reflect", reflect_type="odd")
+            across, down = (np.array(nodes.shape[1::-1]) - 1) / np.maximum(
+                np.subtract(self.size, 1), 1
+            )
+            to_nodes = np.array([[across, 0, 1], [0, down, 1]])
+            flow = warped(padded, to_nodes, Workers(1), self.size[::-1], None)
+        elif not moved and self.size == self.frame_size:
+            return None
+        return Warp(matrix, self.size, flow, repeat_edge=self.zoom is not None)
 
     def save(self, path: Path, settings: Mapping[str, Any]) -> None:
+        """Write the document, and beside it any fields, at `fields_path`."""
         sizes = {"size": self.size, "frame_size": self.frame_size}
-        document = {
-            "schema": SCHEMA,
+        document: dict[str, Any] = {
+            "schema": _WITHOUT_FIELDS if self.fields is None else SCHEMA,
             "flowkit": flowkit.__version__,
             "settings": dict(settings),
             **{key: {"width": width, "height": height} for key, (width, height) in sizes.items()},
@@ -42,10 +75,18 @@ class Transforms:
             "zoom": self.zoom,
             "matrices": self.matrices.tolist(),
         }
+        if self.fields is not None:
+            document["fields"] = {
+                "file": fields_path(path).name,
+                "crc32": zlib.crc32(self.fields.data),
+            }
+            with atomic_path(fields_path(path)) as temporary, temporary.open("wb") as stream:
+                np.save(stream, self.fields)
         write_document(path, document)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read what `save` wrote, in this release or an earlier one."""
         document = read_document(path, SCHEMA)
         with naming(path), decoding("transforms"):
             matrices = np.array(document["matrices"], np.float64)
@@ -61,4 +102,35 @@ class Transforms:
                 for key in ("unaligned", "cuts")
             )
             zoom = document.get("zoom") and float(document["zoom"])
-            return cls(matrices, size, frame_size, unaligned, cuts, zoom)
+            fields = (
+                _fields(path, document["fields"], len(matrices)) if "fields" in document else None
+            )
+            return cls(matrices, size, frame_size, unaligned, cuts, zoom, fields)
+
+
+def fields_path(document: Path) -> Path:
+    """Where a document's fields are saved."""
+    return document.with_suffix(".fields.npy")
+
+
+def nodes_of(flow: np.ndarray | None, size: tuple[int, int]) -> np.ndarray:
+    """(H, W, 2) flow as one frame of `Transforms.fields`. None is no motion."""
+    spans = np.subtract(size, 1)
+    across, down = cells = -(-spans // _NODE_SPACING)
+    if flow is None:
+        return np.zeros((down + 1, across + 1, 2), np.float32)
+    to_pixels = np.diag([*spans / cells, 1])
+    return np.ascontiguousarray(
+        warped(flow, to_pixels, Workers(1), (down + 1, across + 1), None), "f4"
+    )
+
+
+def _fields(document: Path, entry: Mapping[str, Any], count: int) -> np.ndarray:
+    path = document.with_name(Path(entry["file"]).name)
+    if not path.is_file():
+        raise InputError(f"its fields, {path.name}, must lie beside it")
+    fields = np.load(path, mmap_mode="r")
+    fits = fields.ndim == 4 and fields.shape[::3] == (count, 2) and fields.dtype == np.float32
+    if not fits or zlib.crc32(fields.data) != entry["crc32"]:
+        raise InputError(f"{path.name} does not hold the fields that were saved with it")
+    return fields

@@ -9,10 +9,14 @@ import numpy as np
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos")
 _MOST_EDGES = 0.35
 """The share of neighbours that may differ in a label image: regions of 3 px across reach 1/3."""
-_MOST_RAMPS = (0.2, 0.1)
+_MOST_RAMPS = (0.28, 0.1)
 """The share of a label image's edges that may go on one way, counted and weighed. Noise has 1/3."""
+_FEW_VALUES = 8
+"""So few are classes, however ragged, or else counts that rounding would bias."""
 _CARRIER_SHARE = 0.2
 """Of the finest detail's energy, what a mosaic's colours hold at least. Noise gives 0.02."""
+_JUDGED = 256
+"""Pixels from an image's centre, within which a mosaic is looked for."""
 _BLOCK = 16
 """Pixels over which a mosaic's colour is taken to be constant."""
 
@@ -86,7 +90,7 @@ def split(image: Plane, period: int = 1) -> list[Plane]:
     Labels are told from the samples.
     """
     samples, planes = image.samples, image.bands()
-    if period > 1:
+    if period > 1 and samples.ndim == 2:
         # A tile that the edge cuts is completed from the one before it.
         rows, columns = (
             np.r_[:n, n - period : n - n % period if n % period else 0] for n in samples.shape[:2]
@@ -106,7 +110,7 @@ def split(image: Plane, period: int = 1) -> list[Plane]:
 
 def joined(planes: Sequence[np.ndarray], shape: tuple[int, ...], period: int = 1) -> np.ndarray:
     """The inverse of `split`, for an image of this shape."""
-    if period == 1:
+    if period == 1 or len(shape) > 2:
         return (np.dstack(planes) if len(planes) > 1 else planes[0]).reshape(shape)
     height, width = planes[0].shape
     tiles = np.dstack(planes).reshape(height, width, period, period).swapaxes(1, 2)
@@ -116,19 +120,19 @@ def joined(planes: Sequence[np.ndarray], shape: tuple[int, ...], period: int = 1
 def is_labels(samples: np.ndarray) -> bool:
     """Whether (H, W) values are flat regions with abrupt edges, as in labels and masks.
 
-    An edge that was imaged takes several steps in one direction. Those are counted, and also
-    weighed, so that neither faint noise nor one hard border hides them.
+    An edge that was imaged takes several steps in one direction, within two pixels. Those are
+    counted, and also weighed, so that neither faint noise nor one hard border hides them.
     """
-    if samples.dtype == bool:
-        return True
     rows = samples[:: max(len(samples) // 32, 1)]
+    if all(len(np.unique(one)) <= _FEW_VALUES for one in (rows[len(rows) // 2], rows, samples)):
+        return True
     with np.errstate(all="ignore"):
         if np.count_nonzero(abs(np.diff(rows.astype(float))) > 0) > _MOST_EDGES * rows.size:
-            return bool(np.isin(samples, (samples.min(), samples.max())).all())
+            return False
         edges, ramps = np.zeros(2), np.zeros(2)
         for lines in (samples, samples.T):
-            y, x = np.nonzero(lines[:, 1:-1] != lines[:, :-2])
-            before, here, after = (lines[y, x + k].astype(float) for k in range(3))
+            y, x = np.nonzero(lines[:, 1:-2] != lines[:, :-3])
+            before, here, after = (lines[y, x + k].astype(float) for k in (0, 1, 3))
             for sums, terms in (
                 (edges, (here - before) ** 2),
                 (ramps, (here - before) * (after - here)),
@@ -144,7 +148,12 @@ def is_mosaic(samples: np.ndarray) -> bool:
     They lie on the checkerboard, or on rows and columns alike (Alleysson and others, 2005).
     Rows alone are a scanner's two directions, and columns alone a sensor's amplifiers.
     """
-    if samples.ndim > 2 or min(samples.shape) < _BLOCK + 2 or is_labels(samples):
+    if samples.ndim > 2 or min(samples.shape) < _BLOCK + 2:
+        return False
+    samples = samples[
+        tuple(slice(max(n // 2 - _JUDGED, 0), n // 2 + _JUDGED) for n in samples.shape)
+    ]
+    if is_labels(samples):
         return False
     image, signs = samples.astype(np.float32), np.resize(np.float32([1, -1]), _BLOCK)
 

@@ -140,7 +140,7 @@ def _bounds(values: np.ndarray, plane: Plane) -> tuple[float, float]:
     lowest, highest = (float(end.reduce(values, None)) for end in (np.fmin, np.fmax))
     is_float = plane.samples.dtype.kind == "f"
     most = float(np.finfo(plane.samples.dtype).max) if is_float else np.inf
-    saturated = highest == 1 or (highest >= 255 and np.log2(highest + 1).is_integer())
+    saturated = np.count_nonzero(values == highest) > 1
     return 0 if lowest >= 0 else -most, plane.limit or (highest if saturated else most)
 
 

@@ -1,6 +1,7 @@
 """Reading and writing flow and disparity. The extension picks the format; NaN means unknown."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -10,7 +11,7 @@ from flowkit.core.errors import InputError, naming
 from flowkit.core.limits import check_size
 from flowkit.core.types import PathLike
 from flowkit.io.files import opened, write_atomically
-from flowkit.io.formats import flo, kitti, npy, pfm
+from flowkit.io.formats import exr, flo, kitti, npy, pfm, spring
 from flowkit.io.formats.samples import LARGEST, extremes
 
 
@@ -25,8 +26,12 @@ FIELD_FORMATS = {
     ".png": Format(kitti.decode, kitti.encode),
     ".pfm": Format(pfm.decode, pfm.encode),
     ".npy": Format(npy.decode, npy.encode),
+    ".exr": Format(exr.decode, exr.encode),
+    ".flo5": Format(partial(spring.decode, "flow"), partial(spring.encode, "flow")),
+    ".dsp5": Format(partial(spring.decode, "disparity"), partial(spring.encode, "disparity")),
 }
 FIELD_SUFFIXES = tuple(FIELD_FORMATS)
+FLOW_SUFFIXES = tuple(suffix for suffix in FIELD_SUFFIXES if suffix != ".dsp5")
 
 
 def read_field(path: PathLike) -> np.ndarray:
@@ -36,7 +41,7 @@ def read_field(path: PathLike) -> np.ndarray:
 
 
 def read_flow(path: PathLike) -> np.ndarray:
-    """Read (H, W, 2) float32 flow from .flo, KITTI .png, .pfm or .npy."""
+    """Read (H, W, 2) float32 flow from .flo, KITTI .png, .pfm, .npy, .exr or .flo5."""
     field = read_field(path)
     if field.ndim != 3:
         raise InputError(f"{path}: it has one channel, so it is not flow")
@@ -44,7 +49,7 @@ def read_flow(path: PathLike) -> np.ndarray:
 
 
 def read_disparity(path: PathLike) -> np.ndarray:
-    """Read (H, W) float32 disparity from KITTI .png, .pfm or .npy."""
+    """Read (H, W) float32 disparity from KITTI .png, .pfm, .npy, .exr or .dsp5."""
     field = read_field(path)
     if field.ndim != 2:
         raise InputError(f"{path}: it holds flow, not disparity")
@@ -58,25 +63,20 @@ def write_field(path: PathLike, field: np.ndarray) -> None:
     write_atomically(path, *parts, sealed=False)
 
 
-def encode_field(path: PathLike, field: np.ndarray) -> bytes:
-    """The bytes that a file of this name would hold."""
-    return b"".join(field_parts(path, field))
-
-
 def decode_field(path: PathLike, stream: BinaryIO) -> np.ndarray:
     """The field in the bytes of a file of this name."""
     return _format(path).decode(stream)
 
 
 def write_flow(path: PathLike, flow: np.ndarray) -> None:
-    """Write (H, W, 2) flow as .flo, KITTI .png, .pfm or .npy."""
+    """Write (H, W, 2) flow as .flo, KITTI .png, .pfm, .npy, .exr or .flo5."""
     if np.ndim(flow) != 3:
         raise InputError(f"{path}: flow has the shape (H, W, 2), not {np.shape(flow)}")
     write_field(path, flow)
 
 
 def write_disparity(path: PathLike, disparity: np.ndarray) -> None:
-    """Write (H, W) disparity as KITTI .png, .pfm or .npy."""
+    """Write (H, W) disparity as KITTI .png, .pfm, .npy, .exr or .dsp5."""
     if np.ndim(disparity) != 2:
         raise InputError(f"{path}: disparity has the shape (H, W), not {np.shape(disparity)}")
     write_field(path, disparity)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import BinaryIO
 
 from flowkit.core.errors import InputError, RunError, naming
 from flowkit.core.types import PathLike
-from flowkit.io.marks import seal
+from flowkit.io.marks import SEALS, seal
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
@@ -47,20 +48,70 @@ def atomic_path(path: PathLike, *, sealed: bool = True) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".flowkit-{os.urandom(6).hex()}.part")
     try:
-        _check_replaceable(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        with temporary.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        if sealed:
-            seal(temporary)
-        temporary.replace(target)
-    except OSError as error:
-        kind = RunError if error.errno in _DISK_FAULTS else InputError
-        raise kind(f"{path}: cannot be written: {error.strerror or error}") from error
+        with _writing(path):
+            _check_replaceable(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            _finish(temporary, sealed)
+            temporary.replace(target)
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path, replaced: Iterable[Path]) -> Iterator[Path]:
+    """Yield a hidden folder. Once the block has succeeded, its files take the place of `replaced`.
+
+    The old files all go before the first new one comes, so that two runs never mix.
+    """
+    target = Path(os.path.realpath(path))
+    hidden = (target if target.is_dir() else target.parent) / f".flowkit-{os.urandom(6).hex()}.part"
+
+    def commit() -> None:
+        for one in old:
+            one.unlink(missing_ok=True)
+        old.clear()
+        for one in hidden.iterdir():
+            if one.name == SEALS:
+                with (target / SEALS).open("ab") as stream:
+                    stream.write(one.read_bytes())
+            else:
+                one.replace(target / one.name)
+
+    with _writing(path):
+        try:
+            hidden.mkdir(parents=True)
+            yield hidden
+            for file in list(hidden.iterdir()):
+                _finish(file, sealed=True)
+            if not target.exists():
+                hidden.rename(target)
+                return
+            old = list(replaced)
+            try:
+                commit()
+            except KeyboardInterrupt:
+                commit()
+                raise
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = RunError if error.errno in _DISK_FAULTS else InputError
+        raise kind(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def _finish(path: Path, sealed: bool) -> None:
+    with path.open("rb+") as stream:
+        os.fsync(stream.fileno())
+    if sealed:
+        seal(path)
 
 
 def write_atomically(path: PathLike, *parts: bytes | memoryview, sealed: bool = True) -> None:

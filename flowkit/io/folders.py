@@ -10,6 +10,7 @@ from flowkit.core.text import natural_key
 from flowkit.io import png
 from flowkit.io.fields import FIELD_SUFFIXES
 from flowkit.io.files import opened
+from flowkit.io.formats import exr
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _LONGEST_LIST = 2**28
@@ -86,11 +87,11 @@ def _walk(folder: Path, deep: bool, above: tuple[Path, ...] = ()) -> Iterator[Pa
 
 
 def is_picture(path: Path) -> bool:
-    """Whether this is a PNG of fewer bits than flow and disparity have."""
-    if path.suffix.lower() != ".png":
+    """Whether this is a PNG of fewer bits than flow and disparity have, or an EXR in colour."""
+    if (suffix := path.suffix.lower()) not in (".png", ".exr"):
         return False
     try:
         with opened(path) as stream:
-            return png.bit_depth(stream) != 16
+            return exr.is_colour(stream) if suffix == ".exr" else png.bit_depth(stream) != 16
     except InputError:
         return False  # A damaged file stays listed, so that reading it reports the damage.

@@ -16,13 +16,15 @@ import numpy as np
 from flowkit.core.errors import InputError, setting
 from flowkit.core.text import counted, some_of
 from flowkit.core.types import PathLike
+from flowkit.io.containers.base import numbered
+from flowkit.io.containers.stills import image_of, period_of
 from flowkit.io.files import opened
 from flowkit.io.folders import LIST_SUFFIXES, list_files, listed_files
-from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, is_image_name, read_image
+from flowkit.io.images import PICTURE_SUFFIXES, PREVIEW_ENDING, is_image_name
 from flowkit.io.pixels import scaled_size, shrunk
 from flowkit.io.selection import FrameSelection
 from flowkit.io.series import Series, as_given, one_series, shot_pairs
-from flowkit.io.tiff import Stack, is_tiff
+from flowkit.io.stacks import Stack, is_stack, set_files
 from flowkit.io.video import Video, is_video, is_video_name
 
 _DIGESTED_BYTES = 2**20
@@ -58,6 +60,8 @@ class Frames:
         Shrinks the frames.
     doubles : bool, default False
         Take PIV's double shots, such as `1_a, 1_b, 2_a, 2_b`, each first shot before its second.
+    axes : str, optional
+        Names a stack's axes, such as "TCYX".
 
     Raises
     ------
@@ -75,6 +79,7 @@ class Frames:
         end: str | float | None = None,
         scale: float = 1,
         doubles: bool = False,
+        axes: str | None = None,
     ) -> None:
         listed = None
         if not isinstance(source, str | os.PathLike):
@@ -85,13 +90,18 @@ class Frames:
         if self.kind == "folder" and self.source.is_file():
             listed = listed_files(self.source)
         self.is_list = listed is not None
+        self.files = [self.source]
+        if self.kind == "folder" and not self.is_list:
+            # An OME set of single images goes by their names, like any folder.
+            files = set_files(list_images(self.source, pattern))
+            if files and (is_stack(files[0]) or len(Stack(files).frames) < len(files)):
+                self.kind, self.files = "stack", files
         self.is_video = self.kind != "folder"
-        """Whether the frames lie in one file."""
+        """Whether the frames have numbers, and no files of their own."""
         self.selection = FrameSelection.parse(every, start, end, timed=self.kind == "video")
         if not 0 < scale <= 1:
             raise InputError(f"{setting('scale')} must be above 0 and at most 1, not {scale:g}")
         self.pattern, self.scale = pattern, scale
-        self.files = [self.source]
         self.names: list[str] = []
         """What each of a folder's or a list's `files` is called as a frame. No two are alike."""
         self._in_doubt = False
@@ -103,7 +113,7 @@ class Frames:
         """A video's frames a second, before any are left out."""
         self.count: int | None
         """The frames chosen. For a video it follows from the header, if that has a length."""
-        if pattern is not None and self.is_video:
+        if pattern is not None and self.is_video and not self.source.is_dir():
             raise InputError(f"{source}: {setting('pattern')} picks among the files of a folder")
         if self.kind == "video":
             self._video = Video(self.source)
@@ -111,7 +121,7 @@ class Frames:
             self.count = self.selection.count(self._video.count, self.rate)
         else:
             self._chosen = (
-                self._open_stack() if self.is_video else self._open_files(listed, doubles)
+                self._open_stack(axes) if self.is_video else self._open_files(listed, doubles)
             )
             self.count = len(self._chosen)
             self._check_enough(self.count)
@@ -129,8 +139,13 @@ class Frames:
                 yield self._numbered(number, self._shrinking(self._stack.image, number))
         else:
             for number, name, path in zip(self._chosen, self.names, self.files, strict=True):
-                read = cache(self._shrinking(read_image, path))
+                read = cache(self._shrinking(self._image, path))
                 yield Frame(name, path, str(path), read, number)
+
+    @cached_property
+    def period(self) -> int:
+        """Pixels after which the colours of a folder's mosaics repeat; 1 if they are none."""
+        return period_of(self.files)
 
     def pairs(self) -> Iterator[tuple[Frame, Frame]]:
         return pairwise(self)
@@ -140,7 +155,7 @@ class Frames:
         """The first frame's width and height, upright."""
         if self.kind == "video":
             return self._video.size
-        image = self._stack.image(0) if self.is_video else read_image(self.files[0])
+        image = self._stack.image(0) if self.is_video else image_of(self.files[0], 1)
         return image.shape[1], image.shape[0]
 
     @property
@@ -151,7 +166,7 @@ class Frames:
     @property
     def notes(self) -> list[str]:
         """What the user should know about a folder's files."""
-        notes = []
+        notes = self._stack.notes if self.kind == "stack" else []
         if self._in_doubt:
             order = some_of([path.name for path in self.files], 8)
             notes.append(f"Note: the names leave the order in doubt; it is taken as {order}.")
@@ -188,7 +203,9 @@ class Frames:
     def fingerprints(self) -> dict[str, str]:
         """A hash of each file's whole content, by its name."""
         found = {}
-        for path, name in zip(self.files, self.names or [self.source.stem], strict=True):
+        for path, name in zip(
+            self.files, self.names or [one.stem for one in self.files], strict=True
+        ):
             with opened(path) as stream:
                 digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
             found[name + path.suffix] = digest.hexdigest()[:32]
@@ -239,17 +256,25 @@ class Frames:
         self._in_doubt = True
         return as_given(images)
 
-    def _open_stack(self) -> list[int]:
-        stack = self._stack = Stack(self.source)
-        if len(stack.axes.replace("C", "")) > 1:
-            sizes = " × ".join(
-                f"{n} {axis}" for axis, n in zip(stack.axes, stack.shape, strict=True)
+    def _open_stack(self, axes: str | None) -> list[int]:
+        stack = self._stack = Stack(self.files, axes)
+        series = stack.series[stack.frames[0].series]
+        long = {axis: n for axis, n in zip(series.axes, series.shape, strict=True) if n > 1}
+        if stack.positions > 1:
+            raise InputError(
+                f"{self.source}: it holds {stack.positions} stage positions, with no motion "
+                "between them; give a file that holds one"
             )
+        if len(long.keys() - {"C"}) > 1:
+            sizes = " × ".join(f"{n} {axis}" for axis, n in long.items())
             raise InputError(
                 f"{self.source}: its pages are {sizes}, so each frame is a volume; save one plane "
                 "or a projection"
             )
-        return self.selection.among(range(len(stack)))
+        return self.selection.among(range(len(stack.frames)))
+
+    def _image(self, path: Path) -> np.ndarray:
+        return image_of(path, self.period)
 
     def _numbered(
         self, number: int, read: Callable[[], np.ndarray], time: float | None = None
@@ -268,18 +293,13 @@ class Frames:
             )
 
 
-def numbered(number: int) -> str:
-    """The name of a frame in a video or stack."""
-    return f"frame_{number:06}"
-
-
 def kind_of_sequence(path: Path) -> Literal["folder", "video", "stack"]:
     """A text file that lists images counts as a folder."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
     if path.is_dir() or path.suffix.lower() in LIST_SUFFIXES:
         return "folder"
-    if _is_stack(path):
+    if is_stack(path):
         return "stack"
     if is_image_name(path) and not is_video(path):
         raise InputError(f"{path}: it is one image; give two, a folder of frames or a video")
@@ -291,7 +311,7 @@ def is_sequence(path: Path) -> bool:
     return (
         path.is_dir()
         or path.suffix.lower() in LIST_SUFFIXES
-        or (path.is_file() and (_is_stack(path) or is_video(path)))
+        or (path.is_file() and (is_stack(path) or is_video(path)))
     )
 
 
@@ -321,8 +341,8 @@ def find_clips(root: Path) -> list[Path]:
     clips: list[Path] = []
     for folder, within in groupby(sorted(images, key=lambda path: path.parent), lambda p: p.parent):
         files = list(within)
-        if _is_stack(files[0]):
-            clips += filter(_is_stack, files)
+        if is_stack(files[0]):
+            clips += filter(is_stack, files)
         elif len(files) > 1 and folder == root:
             return [root]
         elif len(files) > 1:
@@ -330,7 +350,3 @@ def find_clips(root: Path) -> list[Path]:
     place = {path: at for at, one in enumerate(images) for path in (one, one.parent)}
     videos = [path for path in list_files(root, deep=True) if is_video_name(path)]
     return [*sorted(clips, key=place.__getitem__), *(v for v in videos if v not in place)] or [root]
-
-
-def _is_stack(path: Path) -> bool:
-    return is_tiff(path) and len(Stack(path)) > 1

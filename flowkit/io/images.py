@@ -1,7 +1,11 @@
-"""Photographs in, pictures out."""
+"""Photographs in, pictures out.
+
+imageio writes 8-bit pictures. The rest goes round it: it cuts 16 bits to 8, and drops tags.
+"""
 
 import io
 import re
+import struct
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +20,7 @@ from flowkit.core.limits import MAX_PIXELS, check_size
 from flowkit.core.types import PathLike
 from flowkit.io import png, tiff
 from flowkit.io.files import decoding, opened, write_atomically
+from flowkit.io.formats import exr
 from flowkit.io.marks import DRAWN
 from flowkit.io.pixels import ORIENTATION_TAG, upright, without_alpha
 
@@ -23,10 +28,12 @@ PREVIEW_ENDING = "_preview.png"
 """How every picture that a command names for itself ends. Such a file is never a frame."""
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 """Pillow recognises these, but has no decoder for them or would start another program."""
-_UNREAD_SUFFIXES = (".dng", ".dpx", ".exr", ".heic", ".heif", ".jxl")
-"""Images all the same, so that one among the frames is refused and not passed over."""
-_NETPBM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d+)" * 3 + rb"\s")
-_QUALITY = 95
+_OTHER_SUFFIXES = (".btf", ".dng", ".dpx", ".exr", ".heic", ".heif", ".jxl")
+"""Images that Pillow does not list. One that cannot be read is then refused, not passed over."""
+_DPX_SIGNATURES = (b"SDPX", b"XPDS")
+NETPBM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*+)++(\d+)" * 3 + rb"\s")
+QUALITY = 95
+"""Of JPEG and WebP, out of 100: errors of about one level."""
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -35,21 +42,27 @@ def read_image(path: PathLike) -> np.ndarray:
     The format is recognised from the content. Alpha is dropped.
     """
     with opened(path) as stream, decoding("image"):
-        head = stream.read(4096)
-        stream.seek(0)
-        netpbm = _NETPBM_HEADER.match(head)
-        image = tiff.read_tiff(stream) if head.startswith(tiff.SIGNATURES) else None
-        if netpbm and int(netpbm[4]) > 255:
-            image = _read_deep_netpbm(stream, netpbm)
-        elif image is None:
-            image = _read_with_pillow(stream)
-        return np.require(image, requirements=("C", "W"))
+        return np.require(without_alpha(with_alpha(stream)), requirements=("C", "W"))
+
+
+def with_alpha(stream: BinaryIO) -> np.ndarray:
+    """Like `read_image`, but a last band of alpha may remain."""
+    head = stream.read(4096)
+    stream.seek(0)
+    if head.startswith(exr.SIGNATURE):
+        return exr.as_image(exr.read_parts(stream)[0][1])
+    if head.startswith(_DPX_SIGNATURES):
+        return _read_dpx(stream)
+    if (netpbm := NETPBM_HEADER.match(head)) and int(netpbm[4]) > 255:
+        return np.round(netpbm_samples(stream, netpbm) * (65535 / int(netpbm[4]))).astype(np.uint16)
+    image = tiff.read_tiff(stream) if head.startswith(tiff.SIGNATURES) else None
+    return _read_with_pillow(stream) if image is None else image
 
 
 def is_image_name(path: Path) -> bool:
     """Whether the extension is an image's. A PFM beside frames is taken for disparity."""
     suffix = path.suffix.lower()
-    if suffix in PICTURE_SUFFIXES or suffix in _UNREAD_SUFFIXES:
+    if suffix in PICTURE_SUFFIXES or suffix in _OTHER_SUFFIXES:
         return True
     from PIL import Image
 
@@ -63,35 +76,23 @@ def write_image(path: PathLike, image: np.ndarray, mark: str | None = None) -> N
     write_atomically(path, content, sealed=bool(mark))
 
 
-def write_picture(path: PathLike, picture: np.ndarray) -> None:
-    """Write what flowkit drew, with the mark that lets a later run replace it."""
-    write_image(path, picture, DRAWN)
-
-
 def encode_picture(suffix: str, image: np.ndarray, mark: str | None = DRAWN) -> bytes:
     if suffix.lower() not in _ENCODERS:
         raise InputError("not a picture's extension; use .png, .jpg, .webp or .tif")
-    if not can_hold(suffix, image.dtype):
+    encode, types = _ENCODERS[suffix.lower()]
+    if types is not None and image.dtype not in types:
         raise InputError(f"this format cannot hold {image.dtype} values; use .tif")
-    return _ENCODERS[suffix.lower()][0](image, mark or "")
-
-
-def can_hold(suffix: str, dtype: np.dtype | str) -> bool:
-    """Whether `write_image` can write such values under this extension."""
-    _, types = _ENCODERS.get(suffix.lower(), (None, ()))
-    return types is None or dtype in types
+    return encode(image, mark or "")
 
 
 def _with_pillow(image: np.ndarray, kind: str, **options: Any) -> bytes:
-    from PIL import Image
+    import imageio.v3 as iio
 
-    buffer = io.BytesIO()
-    Image.fromarray(image).save(buffer, kind, **options)
-    return buffer.getvalue()
+    return iio.imwrite("<bytes>", image, plugin="pillow", extension=f".{kind.lower()}", **options)
 
 
 def _jpeg(image: np.ndarray, mark: str) -> bytes:
-    return _with_pillow(image, "JPEG", quality=_QUALITY, comment=mark)
+    return _with_pillow(image, "JPEG", quality=QUALITY, comment=mark)
 
 
 def _webp(image: np.ndarray, mark: str) -> bytes:
@@ -99,15 +100,15 @@ def _webp(image: np.ndarray, mark: str) -> bytes:
 
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = mark
-    return _with_pillow(image, "WEBP", quality=_QUALITY, exif=exif if mark else b"")
+    return _with_pillow(image, "WEBP", quality=QUALITY, exif=exif if mark else b"")
 
 
 def _tiff(image: np.ndarray, mark: str) -> bytes:
     import tifffile
 
     buffer = io.BytesIO()
-    layout = "rgb" if image.ndim == 3 else "minisblack"
-    tifffile.imwrite(buffer, image, photometric=layout, software=mark)
+    layout = "rgb" if image.shape[2:] >= (3,) else "minisblack"
+    tifffile.imwrite(buffer, image, photometric=layout, planarconfig="contig", software=mark)
     return buffer.getvalue()
 
 
@@ -116,10 +117,14 @@ def _bmp(image: np.ndarray, mark: str) -> bytes:
 
 
 def _netpbm(image: np.ndarray, mark: str) -> bytes:
-    comment = f"# {mark}\n" if mark else ""
-    size = f"{image.shape[1]} {image.shape[0]}\n{np.iinfo(image.dtype).max}\n"
-    header = f"{'P6' if image.ndim == 3 else 'P5'}\n{comment}{size}"
-    return header.encode() + image.astype(image.dtype.newbyteorder(">")).tobytes()
+    return encode_netpbm(image, f"# {mark}\n".encode() if mark else b"", np.iinfo(image.dtype).max)
+
+
+def encode_netpbm(samples: np.ndarray, comments: bytes, white: int) -> bytes:
+    """A binary PGM or PPM."""
+    size = (samples.shape[1], samples.shape[0], white)
+    header = b"P%d\n%b%d %d\n%d\n" % (3 + samples.ndim, comments, *size)
+    return header + samples.astype(samples.dtype.newbyteorder(">")).tobytes()
 
 
 _ENCODERS: dict[str, tuple[Callable[[np.ndarray, str], bytes], tuple[str, ...] | None]] = {
@@ -146,7 +151,7 @@ def _pillow_formats() -> list[str]:
     return [kind for kind in Image.ID if kind not in _NOT_DECODED]
 
 
-def _opened_by_pillow(stream: BinaryIO) -> Any:
+def opened_by_pillow(stream: BinaryIO) -> Any:
     from PIL import Image, UnidentifiedImageError
 
     # Pillow warns of odd metadata, and of sizes that `check_size` refuses anyway. The filter
@@ -164,7 +169,7 @@ def _opened_by_pillow(stream: BinaryIO) -> Any:
 
 
 def _read_with_pillow(stream: BinaryIO) -> np.ndarray:
-    picture = _opened_by_pillow(stream)
+    picture = opened_by_pillow(stream)
     check_size(*picture.size)
     # A phone's JPEG and a TIFF carry thumbnails as further frames.
     if picture.format not in ("MPO", "TIFF", "PSD") and getattr(picture, "n_frames", 1) > 1:
@@ -173,11 +178,11 @@ def _read_with_pillow(stream: BinaryIO) -> np.ndarray:
     if image is None:
         picture.load()  # This turns a TIFF upright and removes its orientation tag.
         plain = "L" if picture.mode in ("1", "LA") else "RGB"
-        keep = picture.mode in ("L", "RGB", "F") or picture.mode.startswith("I")
+        keep = picture.mode in ("L", "RGB", "RGBA", "F") or picture.mode.startswith("I")
         image = np.asarray(picture if keep else picture.convert(plain))
     elif picture.format == "PNG" and "exif" not in picture.info:
-        return without_alpha(image)  # Asking for EXIF would decode it again.
-    return upright(without_alpha(image), picture.getexif().get(ORIENTATION_TAG, 1))
+        return image  # Asking for EXIF would decode it again.
+    return upright(image, picture.getexif().get(ORIENTATION_TAG, 1))
 
 
 def _deep_samples(picture: Any, stream: BinaryIO) -> np.ndarray | None:
@@ -192,14 +197,35 @@ def _deep_samples(picture: Any, stream: BinaryIO) -> np.ndarray | None:
     return samples if samples.itemsize > 1 else None
 
 
-def _read_deep_netpbm(stream: BinaryIO, header: re.Match[bytes]) -> np.ndarray:
-    """Pillow would cut a PPM of more than 8 bits down to 8."""
+def netpbm_samples(stream: BinaryIO, header: re.Match[bytes]) -> np.ndarray:
+    """As they are stored. Pillow would scale them, and cut a PPM of more than 8 bits down to 8."""
     kind, width, height, white = map(int, header.groups())
     check_size(width, height)
     shape = (height, width, 3) if kind in (3, 6) else (height, width)
     stream.seek(header.end())
+    dtype = "u2" if white > 255 else "u1"
     if kind in (2, 3):
-        samples = np.array(stream.read().split(), np.uint16)
+        return np.array(stream.read().split(), dtype).reshape(shape)
+    return (
+        np.frombuffer(stream.read(), f">{dtype}", int(np.prod(shape))).reshape(shape).astype(dtype)
+    )
+
+
+def _read_dpx(stream: BinaryIO) -> np.ndarray:
+    """Its code values, with no transfer curve applied. 10 and 12 bits are scaled to 16."""
+    import av
+
+    content = stream.read()
+    orientation, _, width, height = struct.unpack_from(
+        ">HHII" if content[:1] == b"S" else "<HHII", content, 768
+    )
+    check_size(width, height)
+    (frame,) = av.CodecContext.create("dpx", "r").decode(av.Packet(content))  # type: ignore[attr-defined]
+    if frame.format.is_rgb or frame.format.name.startswith("gray"):
+        image, bits = frame.to_ndarray(), frame.format.components[0].bits
+        image = (
+            np.round(image * (65535 / (2**bits - 1))).astype(np.uint16) if 8 < bits <= 16 else image
+        )
     else:
-        samples = np.frombuffer(stream.read(2 * int(np.prod(shape))), ">u2")
-    return np.round(samples.reshape(shape) * (65535 / white)).astype(np.uint16)
+        image = frame.to_ndarray(format="rgb48le")
+    return upright(image, (1, 2, 4, 3, 5, 6, 8, 7)[orientation] if orientation < 8 else 1)

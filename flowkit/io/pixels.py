@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from flowkit.core.pairs import full_scale
+from flowkit.core.samples import Plane
+
 ORIENTATION_TAG = 274
 
 
@@ -43,3 +46,22 @@ def shrunk(image: np.ndarray, scale: float) -> np.ndarray:
     small = np.dstack([np.asarray(Image.fromarray(plane).resize(size, kernel)) for plane in planes])
     small = small.reshape(small.shape[:2] + image.shape[2:])
     return np.rint(small).astype(image.dtype) if image.dtype.kind in "ui" else small
+
+
+def as_stored(image: np.ndarray, orientation: int) -> np.ndarray:
+    """The inverse of `upright`."""
+    return upright(image, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def for_matching(image: np.ndarray, stored: Plane, period: int = 1) -> np.ndarray:
+    """The picture of some samples, with NaN for no data, and without a mosaic's pattern."""
+    if stored.no_data is None and period == 1:
+        return image
+    grey = np.float32(image / full_scale(image))
+    if stored.no_data is not None:
+        grey[np.atleast_3d(stored.samples == stored.no_data).all(axis=2)] = np.nan
+    for _ in range(2 * (period > 1)):  # A triangle of this width weighs every site alike.
+        padded = np.pad(grey, ((period - 1, period - 1), (0, 0)), "reflect")
+        weights = np.convolve(*[np.full(period, 1 / period, np.float32)] * 2)
+        grey = np.transpose(sum(padded[k : k + len(grey)] * w for k, w in enumerate(weights)))
+    return grey

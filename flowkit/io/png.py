@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import imagecodecs
@@ -13,6 +14,8 @@ from flowkit.io.files import decoding
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">8s8xIIB")
+PALETTE = 3
+"""A colour type."""
 _UP_FILTER = 2
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 
@@ -36,27 +39,48 @@ def decode(stream: BinaryIO) -> np.ndarray:
         return imagecodecs.png_decode(stream.read())
 
 
-def encode(samples: np.ndarray, mark: str | None = None) -> bytes:
-    """8 or 16 bits of grey or RGB, either with alpha.
+def chunks(stream: BinaryIO) -> list[tuple[bytes, bytes]]:
+    """Each chunk's kind and content, in order."""
+    stream.seek(len(SIGNATURE))
+    found: list[tuple[bytes, bytes]] = []
+    while not found or found[-1][0] != b"IEND":
+        size, kind = struct.unpack(">I4s", stream.read(8))
+        found.append((kind, stream.read(size + 4)[:-4]))
+    return found
+
+
+def encode(
+    samples: np.ndarray, mark: str | None = None, like: Sequence[tuple[bytes, bytes]] = ()
+) -> bytes:
+    """8 or 16 bits of grey or RGB, either with alpha; or the depth and other chunks of `like`.
 
     Every row takes the Up filter, which is one subtraction, and libdeflate's quickest level.
     libpng takes several times as long, even at its own quickest.
     """
     height, width, channels = np.atleast_3d(samples).shape
+    depth, colours = like[0][1][8:10] if like else (8 * samples.itemsize, _COLOUR_TYPES[channels])
     stored = np.ascontiguousarray(samples, samples.dtype.newbyteorder(">"))
     stored = stored.reshape(height, -1).view(np.uint8)
+    if depth < 8:
+        bits = np.unpackbits(np.uint8(samples)[..., None], axis=2)[..., -depth:]
+        stored = np.packbits(bits.reshape(height, -1), axis=1)
     rows = np.empty((height, 1 + stored.shape[1]), np.uint8)
     rows[:, 0], rows[0, 1:] = _UP_FILTER, stored[0]
     np.subtract(stored[1:], stored[:-1], out=rows[1:, 1:])
-    header = struct.pack(">IIBB3x", width, height, 8 * samples.itemsize, _COLOUR_TYPES[channels])
-    chunks = [
-        (b"IHDR", header),
+    others = [
+        one for one in like[1:-1] if one[0] not in (b"IDAT", b"iDOT")
+    ]  # Apple's indexes IDAT.
+    parts = (
+        (b"IHDR", struct.pack(">IIBB3x", width, height, depth, colours)),
+        *others,
         *([(b"tEXt", b"Software\0" + mark.encode())] if mark else []),
         (b"IDAT", imagecodecs.deflate_encode(rows, level=1)),
         (b"IEND", b""),
-    ]
-    parts = [SIGNATURE]
-    for kind, data in chunks:
-        checksum = zlib.crc32(data, zlib.crc32(kind))
-        parts += [struct.pack(">I4s", len(data), kind), data, struct.pack(">I", checksum)]
-    return b"".join(parts)
+    )
+    return b"".join([SIGNATURE, *(chunk(*part) for part in parts)])
+
+
+def chunk(kind: bytes, data: bytes) -> bytes:
+    """With its length and checksum."""
+    checksum = zlib.crc32(data, zlib.crc32(kind))
+    return b"".join([struct.pack(">I4s", len(data), kind), data, struct.pack(">I", checksum)])

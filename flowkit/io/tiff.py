@@ -1,25 +1,93 @@
-"""TIFF: single images, and stacks that are read a frame at a time."""
+"""The pages of a TIFF file, and how they are seen."""
 
 import logging
-import math
+import struct
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from flowkit.core.errors import InputError, naming
 from flowkit.core.limits import check_size
 from flowkit.core.pairs import full_scale
+from flowkit.core.samples import Plane
 from flowkit.io.files import decoding, opened
 from flowkit.io.pixels import ORIENTATION_TAG, upright, without_alpha
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PHOTOMETRIC_TAG = 262
-_JPEG_COMPRESSIONS = (6, 7)
+JPEG_COMPRESSIONS = (6, 7)
+_PHOTOMETRIC_TAG, _NO_DATA_TAG = 262, 42113
+_ALONE = {"is_ome": False, "is_mmstack": False}
+"""Without these, tifffile opens the other files of a set, and one file stands for them all."""
 # Without a handler, its remarks on odd tags would be printed.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class Page(NamedTuple):
+    """Where one image of a TIFF file lies."""
+
+    path: Path
+    directory: int
+    """Which of the file's directories describes it, from 0."""
+    skip: int = 0
+    """Images between that directory's and this one: a large ImageJ stack describes only one."""
+
+
+class Tiff:
+    """An open TIFF file, which any thread may read."""
+
+    def __init__(self, path: Path) -> None:
+        import tifffile
+
+        self.path, self._lock = path, threading.RLock()
+        with naming(path), decoding("TIFF"):
+            self.file: Any = tifffile.TiffFile(path, **_ALONE)
+            weakref.finalize(self, self.file.close)
+            self.first = self.file.pages.first
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Hold the file, and report any failure as its own."""
+        with self._lock, naming(self.path), decoding("TIFF"):
+            yield
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes."""
+        if offset + size > self.file.filehandle.size:
+            raise InputError("truncated: some of its pages are missing")
+        self.file.filehandle.seek(offset)
+        return self.file.filehandle.read(size)
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each directory lies. tifffile would pass over those that a cut has removed."""
+        form, found, at = self.file.tiff, {}, self.first.offset
+        # These programs link each page to the next before they know that there is one.
+        open_ended = self.file.is_scanimage or self.file.is_micromanager
+        while at and at not in found and not (open_ended and at >= self.file.filehandle.size):
+            (found[at],) = struct.unpack(form.tagnoformat, self.read(at, form.tagnosize))
+            link = at + form.tagnosize + found[at] * form.tagsize
+            (at,) = struct.unpack(form.offsetformat, self.read(link, form.offsetsize))
+        return [at for at, tags in found.items() if tags]
+
+    def page_at(self, offset: int, skip: int = 0) -> Any:
+        """tifffile's view of the directory there."""
+        import tifffile
+
+        self.file.filehandle.seek(offset)
+        page = tifffile.TiffPage(self.file, index=0 if offset == self.first.offset else 1)
+        check_size(page.imagewidth, page.imagelength)
+        page.dataoffsets = tuple(at + skip * page.nbytes for at in page.dataoffsets)
+        return page
+
+    def page(self, page: Page) -> Any:
+        """tifffile's view of a page."""
+        return self.page_at(self.offsets[page.directory], page.skip)
 
 
 def is_tiff(path: Path) -> bool:
@@ -31,139 +99,77 @@ def read_tiff(stream: BinaryIO) -> np.ndarray | None:
     """The file's one image; None if its colour model is one that only Pillow converts."""
     import tifffile
 
-    # Without OME's description, a file of a series stands for itself and not for them all.
-    with tifffile.TiffFile(stream, is_ome=False) as tiff:
-        page = _checked_keyframe(tiff.series[0])
-        frames = sum(other.size // page.size for other in tiff.series if other.size >= page.size)
-        if frames > 1:
+    with tifffile.TiffFile(stream, **_ALONE) as tiff:  # type: ignore[arg-type]
+        page = tiff.series[0].keyframe
+        check_size(page.imagewidth, page.imagelength)
+        others = [one for one in tiff.series if one.size >= page.size and not one.keyframe.is_mask]
+        if (frames := sum(one.size // page.size for one in others)) > 1:
             raise InputError(f"it is a stack of {frames} images, not one")
-        if colour_model(page) in ("YCBCR", "CIELAB") and page.bitspersample == 8:
+        if _colour_model(page) in ("YCBCR", "CIELAB") and page.bitspersample == 8:
             return None
-        return _as_image(_arranged(page.asarray(), page), page)
+        return as_image(plane_of(page).samples, page)
 
 
-class Stack:
-    """A multi-page TIFF. Frames run along time, else along depth, else along its pages."""
-
-    def __init__(self, path: Path) -> None:
-        import tifffile
-
-        self.path = path
-        self._lock = threading.Lock()
-        with naming(path), decoding("TIFF"):
-            self.file = tifffile.TiffFile(path)
-            if self.file.is_ome and self.file.series[0].is_multifile:
-                self.file.close()
-                self.file = tifffile.TiffFile(path, is_ome=False)
-            weakref.finalize(self, self.file.close)
-            series = self.file.series[0]
-            self.page = _checked_keyframe(series)
-            long = [one for one in zip(series.axes, series.shape, strict=True) if one[1] > 1]
-            outer = long[: len(long) - sum(size > 1 for size in self.page.shape)] or [("I", 1)]
-            self.axes = "".join(axis for axis, _ in outer)
-            """The axes along which the pages lie, in tifffile's letters."""
-            self.shape: tuple[int, ...] = tuple(size for _, size in outer)
-            self._pages, self._offset = series, series.dataoffset
-            others = [one for one in self.file.series[1:] if one.size >= self.page.size]
-            if others:
-                self._join([series, *others])
-            self._check_complete()
-        along = next((axis for axis in "TZ" if axis in self.axes), self.axes[0])
-        self._inner = self.axes.replace(along, "", 1)
-        self.page_numbers = np.moveaxis(
-            np.arange(math.prod(self.shape)).reshape(self.shape), self.axes.index(along), 0
-        )
-        """For each frame, its pages: one, or one for each channel and depth."""
-
-    def __len__(self) -> int:
-        return len(self.page_numbers)
-
-    @property
-    def channels(self) -> int:
-        """Pages for each plane if it has several, else samples in each pixel."""
-        return self.shape[self.axes.index("C")] if "C" in self._inner else self.page.samplesperpixel
-
-    def samples(self, number: int) -> np.ndarray:
-        """One page's stored values, upright, as (H, W) or (H, W, samples)."""
-        with self._lock, naming(self.path), decoding("TIFF"):
-            if self._offset is None:
-                samples = self._pages[number].asarray()
-            else:  # ImageJ describes only the first page of a large stack.
-                self.file.filehandle.seek(self._offset + int(number) * self.page.nbytes)
-                stored = self.file.byteorder + self.page.dtype.char
-                samples = self.file.filehandle.read_array(stored, self.page.size)
-            return _arranged(samples.reshape(self.page.shape), self.page)
-
-    def image(self, index: int, channel: int | None = None) -> np.ndarray:
-        """A frame, or one channel of it, as grey or RGB. Where it has several pages, their mean."""
-        numbers = self.page_numbers[index]
-        if channel is not None and "C" in self._inner:
-            numbers, channel = numbers.take(channel, self._inner.index("C")), None
-        pages = (self._page_image(number, channel) for number in numbers.flat)
-        first = next(pages)
-        return first if numbers.size == 1 else sum(pages, first.astype(np.float32)) / numbers.size
-
-    def _page_image(self, number: int, channel: int | None) -> np.ndarray:
-        samples = self.samples(number)
-        if channel is not None:
-            return np.atleast_3d(samples)[..., channel]
-        with naming(self.path):
-            return _as_image(samples, self.page)
-
-    def _join(self, series: list[Any]) -> None:
-        """Pages that were appended one by one, or in batches, each come as a series."""
-        if any(one.keyframe.shape != self.page.shape for one in series):
-            raise InputError("its pages differ in size")
-        if len(self.axes) > 1 or (self.file.is_ome and self.shape != (1,)):
-            raise InputError(f"it holds {len(series)} stacks; save each in its own file")
-        self._pages, self._offset = [page for one in series for page in one], None
-        self.axes, self.shape = "I", (len(self._pages),)
-
-    def _check_complete(self) -> None:
-        """tifffile passes over the pages that a cut has removed."""
-        stated = (self.file.imagej_metadata or {}).get("images", 0)
-        pages, handle = self.file.pages, self.file.filehandle
-        handle.seek(pages.next_page_offset)
-        if stated > math.prod(self.shape) or any(handle.read(self.file.tiff.offsetsize)):
-            raise InputError("truncated: some of its pages are missing")
+def plane_of(page: Any) -> Plane:
+    """A page's stored values, upright, as (H, W) or (H, W, samples)."""
+    if page.imagedepth > 1 or page.dtype is None or page.dtype.kind == "c":
+        raise InputError("its pages hold volumes, complex numbers or samples of mixed types")
+    check_size(page.imagewidth, page.imagelength * -(-page.samplesperpixel // 64))
+    samples, colours = page.asarray(maxworkers=1), _colour_model(page)
+    samples = np.moveaxis(samples, 0, -1) if page.axes == "SYX" else samples
+    bits = np.max(page.bitspersample)
+    return Plane(
+        upright(samples, page.tags.valueof(ORIENTATION_TAG, 1)),
+        black=(0, 128, 128) if colours == "YCBCR" else 0,
+        limit=2 ** int(bits) - 1 if bits % 8 else None,
+        no_data=_no_data(page),
+        # CIELAB keeps signed values in an unsigned type.
+        indexed=colours == "CIELAB" or (colours == "PALETTE" and not _is_lookup_table(page)),
+    )
 
 
-def _checked_keyframe(series: Any) -> Any:
-    page = series.keyframe
-    check_size(page.imagewidth, page.imagelength)
-    if page.samplesperpixel > 5:
-        raise InputError(f"it has {page.samplesperpixel} channels; use grey or RGB")
-    return page
+def _no_data(page: Any) -> Any:
+    """GDAL's, if the page's type can hold it."""
+    try:
+        value = page.tags.valueof(_NO_DATA_TAG, "").strip()
+        with np.errstate(over="ignore"):
+            return page.dtype.type(int(value) if value.lstrip("-").isdecimal() else float(value))
+    except (ValueError, OverflowError):
+        return None
 
 
-def colour_model(page: Any) -> str:
+def _is_lookup_table(page: Any) -> bool:
+    """Whether a palette only tints intensities, so that neighbouring entries look alike."""
+    steps = np.abs(np.diff(page.colormap.astype(float)))
+    return page.bitspersample >= 8 and steps.max() <= page.colormap.max() / 8
+
+
+def _colour_model(page: Any) -> str:
     """That of the decoded samples."""
     if _PHOTOMETRIC_TAG not in page.tags:
         return "MINISBLACK"
     name = page.photometric.name
-    return "RGB" if name == "YCBCR" and page.compression in _JPEG_COMPRESSIONS else name
+    return "RGB" if name == "YCBCR" and page.compression in JPEG_COMPRESSIONS else name
 
 
-def _arranged(samples: np.ndarray, page: Any) -> np.ndarray:
-    samples = np.moveaxis(samples, 0, -1) if page.axes == "SYX" else samples
-    return upright(samples, page.tags.valueof(ORIENTATION_TAG, 1))
-
-
-def _as_image(image: np.ndarray, page: Any) -> np.ndarray:
-    colours = colour_model(page)
+def as_image(image: np.ndarray, page: Any) -> np.ndarray:
+    """A page's samples as grey or RGB. More than four bands of no colour give their mean."""
+    colours = _colour_model(page)
     if colours == "PALETTE":
         palette = page.colormap.T
         if page.bitspersample <= 8:
             palette = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
-        image = palette.take(without_alpha(image), axis=0)
-    elif page.bitspersample < 8:
-        image = image * np.uint8(255 // (2**page.bitspersample - 1))
+        image = palette.take(without_alpha(image).astype(np.intp), axis=0)
+    elif np.max(page.bitspersample) < 8:
+        image = image * np.uint8(255 // (2 ** np.max(page.bitspersample) - 1))
     if colours == "MINISWHITE":
         image = (full_scale(image) - image).astype(image.dtype)
     elif colours == "SEPARATED":
         paper = 1 - image / full_scale(image)
         light = paper[..., :3] * paper[..., 3:4]
         image = np.rint(255 * light).astype("u1") if image.dtype == "u1" else light.astype("f4")
-    elif colours not in ("MINISBLACK", "RGB", "PALETTE"):
-        raise InputError(f"its colour model, {colours}, is not supported at this bit depth")
+    elif colours in ("YCBCR", "CIELAB"):
+        image = image[..., 0]
+    elif colours == "MINISBLACK" and page.samplesperpixel > 4:
+        image = image.mean(axis=2).astype(image.dtype)
     return without_alpha(image)

@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from flowkit.core.types import Estimate
-from flowkit.io.fields import FIELD_SUFFIXES
+from flowkit.io.fields import FLOW_SUFFIXES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +42,13 @@ MODES = {
         application="flowkit.filterflow.applications.flow",
         classical="flowkit.classical.flow.mode",
         result="flow",
-        suffixes=FIELD_SUFFIXES,
+        suffixes=FLOW_SUFFIXES,
     ),
     "stereo": Mode(
         application="flowkit.filterflow.applications.stereo",
         classical="flowkit.classical.stereo.mode",
         result="disparity",
-        suffixes=(".pfm", ".png", ".npy", ".flo"),
+        suffixes=(".pfm", ".png", ".npy", ".flo", ".exr", ".dsp5"),
         field=_disparity,
         two_sources=True,
     ),
@@ -56,7 +56,7 @@ MODES = {
         application="flowkit.filterflow.applications.affine",
         classical="flowkit.classical.affine.mode",
         result="affine",
-        suffixes=(".json", *FIELD_SUFFIXES),
+        suffixes=(".json", *FLOW_SUFFIXES),
         preview="overlay",
         same_size=False,
         dense=False,

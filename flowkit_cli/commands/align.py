@@ -9,12 +9,14 @@ import typer
 import flowkit
 from flowkit.alignment.settings import MOTIONS, SMOOTHING
 from flowkit.core.errors import InputError
+from flowkit.core.samples import INTERPOLATIONS
 from flowkit.core.text import counted, some_of
 from flowkit_cli.options import Json, Pattern, Threads, one_of, option
 from flowkit_cli.terminal import ProgressBar, announcing_compilation, print_json, print_lines, say
 
 SCHEMA = "flowkit.alignment/1"
 Motion: Any = one_of(MOTIONS)
+Interpolation: Any = one_of(INTERPOLATIONS)
 
 
 def command(
@@ -36,13 +38,13 @@ def command(
         Motion | None, option("--motion", None, "Default: rigid. Flow follows deformation.")
     ] = None,
     ignore: Annotated[
-        Path | None, option("--ignore", "MASK", "White pixels are no evidence, in any frame.")
+        Path | None, option("--ignore", "MASK", "White pixels are masked in every frame.")
     ] = None,
     transforms: Annotated[
-        Path | None, option("--transforms", "FILE.json", "Save each frame's matrix.")
+        Path | None, option("--transforms", "FILE.json", "Save each frame's matrix or field.")
     ] = None,
     apply: Annotated[
-        Path | None, option("--apply", "FILE.json", "Use saved matrices, as on another channel.")
+        Path | None, option("--apply", "FILE.json", "Use saved transforms, as on another channel.")
     ] = None,
     channel: Annotated[
         int | None,
@@ -55,6 +57,15 @@ def command(
             "SECONDS",
             f"Motion that repeats within this time is shake. Default: {SMOOTHING:g}.",
         ),
+    ] = None,
+    interpolation: Annotated[
+        Interpolation | None,
+        option(
+            "--interpolation", None, "Default: nearest for labels, cubic for video, else lanczos."
+        ),
+    ] = None,
+    axes: Annotated[
+        str | None, option("--axes", "TCYX", "Name a stack's axes, where its file does not.")
     ] = None,
     pattern: Pattern = None,
     threads: Threads = None,
@@ -79,6 +90,8 @@ def command(
             channel=channel,
             ignore=ignore,
             pattern=pattern,
+            axes=axes,
+            interpolation=interpolation,
             transforms=transforms,
             apply=apply,
             overwrite=overwrite,
@@ -87,7 +100,7 @@ def command(
         )
     for note in aligned.notes:
         say(note)
-    zoom = aligned.transforms and aligned.transforms.zoom
+    zoom = aligned.transforms.zoom
     if as_json:
         outputs = {"aligned": output, "transforms": transforms}
         print_json(
@@ -97,7 +110,7 @@ def command(
                 "settings": aligned.settings,
                 "inputs": [str(source)],
                 "outputs": {role: str(path) for role, path in outputs.items() if path},
-                "frames": aligned.frames,
+                "frames": aligned.count,
                 "unaligned": aligned.unaligned,
                 "cuts": aligned.cuts,
                 "zoom": zoom,
@@ -105,7 +118,7 @@ def command(
             }
         )
         return
-    lines = [f"Wrote {counted(aligned.frames, 'frame')} to {output}"] if output else []
+    lines = [f"Wrote {counted(aligned.count, 'frame')} to {output}"] if output else []
     if transforms:
         lines.append(f"Wrote {transforms}")
     if zoom and zoom > 1.0005:

@@ -50,7 +50,8 @@ def test_a_hyperstack_keeps_its_axes_and_calibration(tmp_path, axes, options):
         assert new.imagej_metadata == old.imagej_metadata
         assert new.shaped_metadata == old.shaped_metadata
         assert not old.is_ome or 'PhysicalSizeX="0.25"' in new.ome_metadata
-        assert not old.is_ome or ("β" in new.ome_metadata and "UUID" not in new.ome_metadata)
+        assert not old.is_ome or "β" in new.ome_metadata
+        assert not old.is_ome or old.ome_metadata.split('UUID="')[1][:45] not in new.ome_metadata
         aligned = np.einsum(f"{axes}->TZCYX", new.asarray())
     assert np.abs(inner(aligned) - inner(aligned[0])).max() < 60
 
@@ -146,7 +147,7 @@ def test_flow_undoes_a_deformation_the_same_on_any_number_of_threads(tmp_path, t
         ("a.tif -o b.tif --to t.json", "--apply"),
         ("a.tif -o b.tif --apply t.json --motion affine", "--motion has no effect"),
         ("a.tif -o b.tif --to smooth --motion flow", "needs a --motion"),
-        ("a.tif -o b.tif --motion flow --transforms t.json", "no matrices"),
+        ("a.tif -o b.tif --axes TCYX", "does not fit its shape, 5 × 64 × 96"),
         ("a.tif -o b.tif --smoothing 2", "is for --to smooth"),
         ("a.tif -o b.tif --channel 2", "no --channel 2"),
         ("a.tif -o b.tif --pattern a*", "is for a folder"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flowkit import read_disparity, read_flow, write_disparity, write_flow
-from flowkit.io.fields import FIELD_SUFFIXES, read_field
+from flowkit.io.fields import FLOW_SUFFIXES, read_field
 from flowkit.io.images import write_image
 from tests.helpers import constant, save, texture
 
@@ -15,7 +15,7 @@ def files(folder):
     return sorted(path.as_posix() for path in Path(folder).rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize(("before", "after"), list(permutations(FIELD_SUFFIXES, 2)))
+@pytest.mark.parametrize(("before", "after"), list(permutations(FLOW_SUFFIXES, 2)))
 def test_every_pair_of_formats_keeps_values_and_holes(cli, before, after):
     flow = constant(-1.5, 300.25)
     flow[3, 4] = np.nan

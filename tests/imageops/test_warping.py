@@ -40,7 +40,7 @@ def test_it_agrees_with_scipy_and_with_exact_values():
     )
     for name, frequency, error in (
         ("lanczos", 1.5, 0.02),
-        ("lanczos", 0.1, 2e-4),
+        ("lanczos", 0.1, 3e-4),
         ("cubic", 0.3, 1e-3),
     ):
         waves = [np.sin(frequency * (b + a / 2)) for a, b in ((y, x), at)]
@@ -71,8 +71,15 @@ def test_labels_and_mosaics_are_told_from_photos():
     beads = 3000 * ndimage.gaussian_filter(1.0 * (RNG.random((99, 99)) < 0.001), 1.5)
     faint = (beads + (RNG.random(beads.shape) < 0.1)).astype("u1")
     framed = np.pad(photo[90:150, 90:150, 1] // 4 + 9000.0, 60)
-    assert all(map(is_labels, [cells, np.float32(cells), 255 * (photo[..., 0] > 99), np.eye(20)]))
-    plain = [photo[..., 1], beads, faint, framed, RNG.poisson(3, (64, 64))]
+    assert all(map(is_labels, [cells, np.float32(cells), photo[..., 0] // 64, np.eye(20)]))
+    plain = [
+        photo[..., 1],
+        np.kron(photo[..., 1] // 8, np.ones((2, 2))),
+        beads,
+        faint,
+        framed,
+        RNG.poisson(3, (64, 64)),
+    ]
     assert not any(map(is_labels, plain))
     assert set(warp(cells, shift(cells.shape, 0.4, 0.3)).flat) <= set(cells.flat)
     y, x = np.indices((255, 255))

@@ -14,7 +14,7 @@ import warnings
 import numpy as np
 
 from flowkit import InputError
-from flowkit.io.fields import decode_field, encode_field
+from flowkit.io.fields import decode_field, field_parts
 from flowkit.io.formats import flo, pfm, samples
 
 SEEDS = [
@@ -33,7 +33,7 @@ def parses(content):
                 field = decode_field(name, io.BytesIO(content))
             except InputError:
                 continue
-            again = decode_field(name, io.BytesIO(encode_field(name, field)))
+            again = decode_field(name, io.BytesIO(b"".join(field_parts(name, field))))
         assert field.dtype == np.float32
         assert 0 < field.nbytes < len(content)
         assert not np.isinf(field).any()

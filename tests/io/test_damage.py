@@ -10,7 +10,7 @@ import pytest
 import tifffile
 
 from flowkit import InputError, read_image, write_flow
-from flowkit.io.fields import FIELD_SUFFIXES, read_field
+from flowkit.io.fields import FLOW_SUFFIXES, read_field
 from flowkit.io.frames import Frames
 from flowkit.io.images import PICTURE_SUFFIXES, write_image
 from tests.helpers import accelerating, constant, run_python, save_video, texture
@@ -47,7 +47,7 @@ def test_the_fuzzing_target(seed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("suffix", FIELD_SUFFIXES)
+@pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
 def test_damaged_fields(tmp_path, suffix):
     write_flow(tmp_path / f"a{suffix}", constant(1, 2, (3, 4)))
     assert refusals(tmp_path / f"a{suffix}", read_field, 200) > 30

@@ -1,11 +1,28 @@
 import struct
 
+import h5py
 import imagecodecs
 import numpy as np
+import OpenEXR
 import pytest
 
 from flowkit import InputError, read_disparity, read_flow, write_disparity, write_flow
-from flowkit.io.fields import FIELD_SUFFIXES, read_field
+from flowkit.io.fields import FLOW_SUFFIXES, read_field
+from flowkit.io.folders import is_picture
+
+
+def test_exr_and_spring_files_are_laid_out_as_other_programs_expect(tmp_path):
+    flow = random_field(0, (2,), -9, 9)
+    for name in ("a.exr", "a.flo5"):
+        write_flow(tmp_path / name, flow)
+    with h5py.File(tmp_path / "a.flo5") as file:
+        np.testing.assert_array_equal(file["flow"], flow)
+    colours = OpenEXR.File(str(tmp_path / "a.exr")).channels()["RGB"].pixels
+    np.testing.assert_array_equal(colours, np.dstack([flow, np.zeros(flow.shape[:2])]))
+    OpenEXR.File({}, {"RGB": np.ones((4, 5, 3), "f2")}).write(str(tmp_path / "photo.exr"))
+    with pytest.raises(InputError, match="not flow"):
+        read_flow(tmp_path / "photo.exr")
+    assert is_picture(tmp_path / "photo.exr") and not is_picture(tmp_path / "a.exr")
 
 
 def random_field(seed, shape_tail, low, high):
@@ -16,7 +33,7 @@ def random_field(seed, shape_tail, low, high):
     return field
 
 
-@pytest.mark.parametrize("suffix", FIELD_SUFFIXES)
+@pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
 def test_flow_round_trips_with_its_unknown_pixels(tmp_path, suffix):
     for seed in range(10):
         flow = random_field(seed, (2,), -511, 511)
@@ -26,7 +43,7 @@ def test_flow_round_trips_with_its_unknown_pixels(tmp_path, suffix):
         np.testing.assert_allclose(found, flow, rtol=0, atol=1 / 128 if suffix == ".png" else 0)
 
 
-@pytest.mark.parametrize("suffix", [".png", ".pfm", ".npy"])
+@pytest.mark.parametrize("suffix", [".png", ".pfm", ".npy", ".exr", ".dsp5"])
 def test_disparity_round_trips_with_its_unknown_pixels(tmp_path, suffix):
     for seed in range(10):
         disparity = random_field(seed, (), 0, 255)
@@ -81,7 +98,7 @@ def test_what_a_format_cannot_hold_is_refused_and_the_old_file_kept(tmp_path, wr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("suffix", FIELD_SUFFIXES)
+@pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
 def test_every_truncation_is_refused(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     write_flow(path, np.ones((3, 4, 2)))
@@ -93,7 +110,7 @@ def test_every_truncation_is_refused(tmp_path, suffix):
             read_flow(path)
 
 
-@pytest.mark.parametrize("suffix", FIELD_SUFFIXES)
+@pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
 def test_damaged_headers_give_a_field_or_an_input_error(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     write_flow(path, np.ones((3, 4, 2)))

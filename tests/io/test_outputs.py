@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from flowkit import InputError, read_image, write_disparity, write_flow
-from flowkit.io.fields import FIELD_SUFFIXES, field_parts
+from flowkit.io.fields import FLOW_SUFFIXES, field_parts
 from flowkit.io.files import write_atomically
-from flowkit.io.images import PICTURE_SUFFIXES, write_image, write_picture
+from flowkit.io.images import PICTURE_SUFFIXES, write_image
 from flowkit.io.marks import ALIGNED
 from flowkit.io.outputs import check_replaceable
 from flowkit.io.video import write_animation
@@ -18,12 +18,12 @@ PHOTO = np.random.default_rng(0).integers(0, 256, (80, 90, 3), np.uint8)
 
 
 def test_results_and_drawings_may_be_replaced(tmp_path):
-    for suffix in FIELD_SUFFIXES:
+    for suffix in FLOW_SUFFIXES:
         path = tmp_path / f"flow{suffix}"
         write_atomically(path, *field_parts(path, constant(1, 2)))
     write_disparity(tmp_path / "disparity.png", np.ones((4, 4)))
     for suffix in PICTURE_SUFFIXES:
-        write_picture(tmp_path / f"drawn{suffix}", PHOTO)
+        write_image(tmp_path / f"drawn{suffix}", PHOTO, "Made by flowkit")
         assert read_image(tmp_path / f"drawn{suffix}").shape == PHOTO.shape
     for suffix in (".mp4", ".gif"):
         write_animation(tmp_path / f"drawn{suffix}", [PHOTO] * 3, 10)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.core.samples import Plane
+from flowkit.core.samples import Plane, joined
 from flowkit.io.marks import ALIGNED
 
 
@@ -93,6 +93,26 @@ class Footage(ABC):
     @abstractmethod
     def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
         """Write any number of frames, in order, whole or not at all."""
+
+    def note_losses(self, lost: Iterable[str]) -> None:
+        """Name, in one line, what the output could not hold."""
+        if names := sorted(set(lost)):
+            self.notes = [*self.notes, f"Note: the output cannot hold {'; '.join(names)}."]
+
+
+def rejoined(
+    frame: OutputFrame, layers: Callable[[], list[Plane]], size: tuple[int, int], period: int
+) -> list[np.ndarray] | None:
+    """A frame's new samples, put together as the `layers` that its planes were split from."""
+    if frame.samples is None:
+        return None
+    planes, found = list(frame.samples), []
+    for layer in layers():
+        bands = layer.samples.shape[2:]
+        count = bands[0] if bands else period**2
+        found.append(joined(planes[:count], (size[1], size[0], *bands), period))
+        del planes[:count]
+    return found
 
 
 def numbered(number: int) -> str:

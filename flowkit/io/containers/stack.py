@@ -1,108 +1,406 @@
-"""A TIFF stack, written again with its type, channels, axes and pixel size."""
+"""A TIFF stack or an OME set, written again page for page."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowkit.core.errors import InputError, setting
-from flowkit.core.samples import Plane
-from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
-from flowkit.io.files import atomic_path, check_suffix
-from flowkit.io.marks import ALIGNED
-from flowkit.io.tiff import Stack, colour_model
+from flowkit.core.parallel import ahead
+from flowkit.core.samples import Plane, split
+from flowkit.io import ome
+from flowkit.io.containers import headers
+from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target, numbered, rejoined
+from flowkit.io.containers.directories import (
+    SHORT,
+    SUB_IMAGES,
+    TEXT,
+    Directory,
+    FilePlan,
+    encode,
+    read_directory,
+    segments_of,
+)
+from flowkit.io.containers.headers import DESCRIPTION, Change, MicroManagerHeader
+from flowkit.io.files import atomic_folder, atomic_path, check_suffix
+from flowkit.io.pixels import ORIENTATION_TAG
+from flowkit.io.selection import FrameSelection
+from flowkit.io.stacks import Stack, StackFrame
+from flowkit.io.tiff import Page, Tiff
 
 _LARGEST_PLAIN_TIFF = 2**32 - 2**26
-_OME_PLANES = re.compile(r"(?:<((?:\w+:)?TiffData)\b[^>]*?(?:/>|>.*?</\1>)\s*)+", re.DOTALL)
+"""Bytes, with room for what follows the pages."""
+_PAGE_NUMBER, _SOFTWARE = 297, 305
+_UNMOVABLE = {
+    34412: "Zeiss LSM's header",
+    65420: "Hamamatsu's header",
+    33560: "Olympus SIS's header",
+}
+_UNMOVABLE |= dict.fromkeys(range(33628, 33632), "MetaMorph's header")
+"""Tags whose values point at other places in their file, in ways that only their makers publish."""
+
+
+class _Written(NamedTuple):
+    source: Page
+    place: ome.Place
+    series: int
+    number: int | None
+    """Its frame's in the output; None for a page that belongs to no frame."""
+    offset: float
+    directory: Directory
+    after: Page | None = None
+    """The page whose overview or mask it is."""
 
 
 class StackFootage(Footage):
-    def __init__(self, source: Path, channel: int | None) -> None:
-        self._stack = stack = Stack(source)
-        if channel and channel > stack.channels:
+    """The frames of a `Stack`. A folder that holds a set is written to a folder."""
+
+    def __init__(
+        self,
+        source: Path,
+        stack: Stack,
+        selection: FrameSelection,
+        channel: int | None,
+        threads: int,
+    ) -> None:
+        self.source, self.files, self.series = source, stack.paths, stack.positions
+        self._stack, self._channel, self._threads = stack, channel and channel - 1, threads
+        numbers = set(selection.among(range(max(one.number for one in stack.frames) + 1)))
+        self._chosen = [at for at, one in enumerate(stack.frames) if one.number in numbers]
+        self.count, self.notes = len(self._chosen), stack.notes
+        plane, view = stack.plane(next(iter(stack.frames[0].pages.values())))
+        self.size, self.pixel_aspect = (
+            (plane.samples.shape[1], plane.samples.shape[0]),
+            pixel_aspect(view),
+        )
+        channels = len(stack.channels()) or view.samplesperpixel
+        if channel and channel > channels:
             raise InputError(
-                f"{source}: it has no {setting('channel')} {channel}; its last is {stack.channels}"
+                f"{source}: it has no {setting('channel')} {channel}; its last is {channels}"
             )
-        self._channel = channel and channel - 1
-        height, width = stack.image(0).shape[:2]
-        self.source, self.files, self.size = source, [source], (width, height)
-        self.count: int | None = len(stack)
-        self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[SourceFrame]:
-        for index in range(len(self._stack)):
-            image = cache(partial(self._stack.image, index, self._channel))
-            yield SourceFrame(index, image, partial(self._planes, index))
+        for index, at in enumerate(self._chosen):
+            frame, stack = self._stack.frames[at], self._stack
+            layers = cache(partial(layers_of, stack, frame))
+            yield SourceFrame(
+                index,
+                cache(partial(stack.image, at, self._channel)),
+                cache(partial(self._planes, layers)),
+                stored=(frame, layers),
+                series=frame.position,
+            )
+
+    def name_of(self, index: int) -> str:
+        return numbered(self._chosen[index])
 
     def outputs(self, target: Target) -> list[Path]:
-        output = target.path
-        check_suffix(output, (".tif", ".tiff"), "an aligned stack")
-        return [output]
+        if not self.source.is_dir():
+            check_suffix(target.path, (".tif", ".tiff", ".btf"), "a stack")
+            return [target.path]
+        if target.path.suffix.lower() in (".tif", ".tiff") and not target.path.is_dir():
+            raise InputError(f"{target.path}: a folder of stacks is written to a folder")
+        return [target.path / path.name for path in self.files]
 
     def write(self, target: Target, frames: Iterable[OutputFrame]) -> None:
-        """Pages are laid out first and filled in later, since a frame's may lie far apart."""
-        import tifffile
+        def with_layers(new: OutputFrame) -> tuple[StackFrame, float, list[np.ndarray] | None]:
+            frame, layers = new.template.stored
+            return frame, new.offset, rejoined(new, layers, target.size, self._stack.period)
 
-        output, size, moved = target.path, target.size, map(self._pages, frames)
-        with atomic_path(output) as temporary:
-            offset, _ = tifffile.imwrite(temporary, returnoffset=True, **self._layout(size))
-            with temporary.open("rb+") as file:
-                for numbers, pages in zip(self._stack.page_numbers, moved, strict=True):
-                    for number, page in zip(numbers.flat, pages, strict=True):
-                        file.seek(offset + int(number) * page.nbytes)
-                        file.write(page.data)
-                file.seek(0, 2)
-                file.write(ALIGNED.encode())  # A long description puts the tags out of reach.
+        with ExitStack() as stack:
+            if self.source.is_dir():
+                folder = stack.enter_context(atomic_folder(target.path, self.outputs(target)))
+                paths = {path: folder / path.name for path in self.files}
+            else:
+                paths = {self.source: stack.enter_context(atomic_path(target.path))}
+            writer = StackWriter(self._stack, target)
+            writer.write(paths, map(with_layers, frames), self._threads)
+        self.note_losses(writer.lost)
 
-    def _planes(self, index: int) -> list[Plane]:
-        return [Plane(self._stack.samples(n)) for n in self._stack.page_numbers[index].flat]
-
-    def _pages(self, frame: OutputFrame) -> list[np.ndarray]:
-        pages = frame.samples or [plane.samples for plane in frame.template.planes()]
-        planar = self._stack.page.axes == "SYX"
-        return [np.ascontiguousarray(np.moveaxis(one, 2, 0) if planar else one) for one in pages]
-
-    def _layout(self, size: tuple[int, int]) -> dict[str, Any]:
-        stack, page, file = self._stack, self._stack.page, self._stack.file
-        sides = {"Y": size[1], "X": size[0], "S": page.samplesperpixel}
-        shape = (*stack.shape, *map(sides.__getitem__, page.axes))
-        dtype = np.dtype("u1" if page.dtype == bool else page.dtype)
-        large = math.prod(shape) * dtype.itemsize + 256 * stack.page_numbers.size
-        large = large > _LARGEST_PLAIN_TIFF
-        layout = {
-            "shape": shape,
-            "dtype": dtype,
-            "photometric": colour_model(page).lower(),
-            "planarconfig": page.planarconfig if page.samplesperpixel > 1 else None,
-            "extrasamples": page.extrasamples or None,
-            "colormap": page.colormap,
-            "resolution": page.resolution,
-            "resolutionunit": page.resolutionunit,
-            "software": ALIGNED,
-        }
-        if file.is_ome:
-            description = _ome_description(file.ome_metadata, stack.page_numbers.size, size)
-            return {**layout, "bigtiff": large, "metadata": None, "description": description}
-        axes = {"axes": stack.axes + page.axes}
-        if file.is_imagej:
-            counts = ("ImageJ", "images", "channels", "slices", "frames")
-            kept = {key: value for key, value in file.imagej_metadata.items() if key not in counts}
-            return {**layout, "imagej": True, "truncate": large, "metadata": {**kept, **axes}}
-        kept = dict(file.shaped_metadata[0]) if file.is_shaped else {}
-        kept.pop("shape", None)
-        note = None if file.is_shaped else page.description.encode() or None
-        metadata = {**kept, **axes} if "axes" in kept else kept
-        return {**layout, "bigtiff": large, "metadata": metadata, "description": note}
+    def _planes(self, layers: Callable[[], list[Plane]]) -> list[Plane]:
+        return [plane for layer in layers() for plane in split(layer, self._stack.period)]
 
 
-def _ome_description(xml: str, pages: int, size: tuple[int, int]) -> bytes:
-    """The source's own, but for what would lead a reader back to the source's pixels."""
-    xml = _OME_PLANES.sub(rf'<\1 IFD="0" PlaneCount="{pages}"/>', xml, count=1)
-    xml = re.sub(r"""\s(UUID|BigEndian)=(["']).*?\2""", "", xml)
-    for name, side in zip(("SizeX", "SizeY"), size, strict=True):
-        xml = re.sub(rf"""(?<=\s){name}=(["'])\d+\1""", f'{name}="{side}"', xml, count=1)
-    return xml.encode()
+def layers_of(stack: Stack, frame: StackFrame) -> list[Plane]:
+    """The samples of a frame's pages, each followed by those of its mask."""
+    pages = [page for one in frame.pages.values() for page in (one, *stack.masks(one))]
+    return [stack.plane(page)[0] for page in pages]
+
+
+def pixel_aspect(view: Any) -> float:
+    """From a page's resolution. Beyond 4 to 1, that is of a line scan, or was never meant."""
+    across, down = view.resolution[:: -1 if view.tags.valueof(ORIENTATION_TAG, 1) > 4 else 1]
+    return down / across if across / 4 <= down <= across * 4 and down else 1
+
+
+class StackWriter:
+    """Pages wait in a spool until all are known, since a frame's may lie far apart in a file."""
+
+    def __init__(self, stack: Stack, target: Target) -> None:
+        self._stack, self._target = stack, target
+        self._shared: dict[Any, Any] = {}
+        self.lost: set[str] = set()
+        """What the new files lack."""
+
+    def write(
+        self,
+        paths: dict[Path, Path],
+        frames: Iterable[tuple[StackFrame, float, list[np.ndarray] | None]],
+        threads: int = 1,
+    ) -> None:
+        """Each source's new file, from frames with their offsets and, like `layers_of`, samples."""
+        stack, written, counts = self._stack, [], defaultdict(int)
+        with tempfile.TemporaryFile(dir=next(iter(paths.values())).parent) as spool:
+
+            def keep(directory: Directory, segments: dict[Directory, list[bytes]]) -> Directory:
+                for one in (directory, *directory.below()):
+                    one.spooled, one.lengths = spool.tell(), list(map(len, segments.get(one, ())))
+                    one.tags = [self._shared.setdefault(tag, tag) for tag in one.tags]
+                    spool.writelines(segments.get(one, ()))
+                return directory
+
+            same_frames = []
+            for frame, offset, pages in ahead(self._frame, frames, threads if threads > 1 else 0):
+                number = counts[frame.position]
+                counts[frame.position] += 1
+                same_frames.append(number == frame.number and not offset)
+                for page, place, after, *made in pages:
+                    written.append(
+                        _Written(page, place, frame.series, number, offset, keep(*made), after)
+                    )
+            self._retimed = not all(same_frames) or len(same_frames) != len(stack.frames)
+            for page in stack.companions.get(None, ()):
+                written.append(
+                    _Written(page, (), len(stack.series), None, 0, keep(*self._page(page, None)))
+                )
+            files = defaultdict(list)
+            for one in sorted(written, key=self._order):
+                files[one.source.path].append(one)
+            descriptions = self._ome_descriptions(files, paths)
+            for source, pages in files.items():
+                with (tiff := stack.open(source)).reading():
+                    plan, ends = self._plan(tiff, pages, descriptions.get(paths[source]))
+                with paths[source].open("wb") as file:
+                    plan.write(file, spool, ends[0])
+                    file.write(ends[1] + self._target.mark.encode())
+
+    def _frame(self, job: tuple[StackFrame, float, Any]) -> tuple[StackFrame, float, list[Any]]:
+        frame, offset, layers = job
+        pages, new = [], iter(layers or ())
+        for place, page in frame.pages.items():
+            full = {one: next(new, None) for one in (page, *self._stack.masks(page))}
+            for one in (page, *self._stack.companions.get(page, ())):
+                is_mask = one != page and self._stack.page(one).is_mask
+                samples = full[[*full][-1] if is_mask else page] if len(full) > is_mask else None
+                pages.append(
+                    (
+                        one,
+                        place,
+                        page if one != page else None,
+                        *self._page(one, samples, None if one in full else page),
+                    )
+                )
+        return frame, offset, pages
+
+    def _page(
+        self, page: Page, samples: np.ndarray | None, owner: Page | None = None
+    ) -> tuple[Directory, dict]:
+        """A new directory, and the segments of it and its children. An overview has an `owner`."""
+        tiff, segments = self._stack.open(page.path), {}
+
+        def rewritten(view: Any, samples: np.ndarray | None, is_full: bool) -> Directory:
+            if samples is not None and not is_full:
+                samples = _overview(samples, view, self._stack.page(owner or page))
+            with tiff.reading():
+                directory = read_directory(tiff, view.offset)
+                below = [tiff.page_at(at) for at in view.subifds or () if is_full]
+                if samples is None:
+                    segments[directory] = segments_of(tiff, view)
+            if samples is not None:
+                segments[directory], kept = encode(samples, view, directory)
+                self.lost.update(() if kept else [f"{view.compression.name} compression"])
+            self.lost.update(
+                _UNMOVABLE[tag.code] for tag in directory.tags if tag.code in _UNMOVABLE
+            )
+            directory.drop(*_UNMOVABLE)
+            if below:
+                directory.children[SUB_IMAGES] = [rewritten(one, samples, False) for one in below]
+            return directory
+
+        return rewritten(self._stack.page(page), samples, not owner), segments
+
+    def _new_place(self, one: _Written) -> ome.Place:
+        along = self._stack.alongs[one.series]
+        return (*one.place[:along], one.number or 0, *one.place[along + 1 :])
+
+    def _order(self, one: _Written) -> Any:
+        if not self._retimed:
+            return one.source
+        return one.series, () if one.number is None else self._new_place(one), one.source
+
+    def _factors(self) -> dict[str, float]:
+        at, target = self._stack.frames[0].series, self._target
+        interval = float(target.slowdown / target.density)
+        if self._stack.series[at].axes[self._stack.alongs[at]] == "Z":
+            step = float(1 / target.density)
+            return {
+                "spacing": step,
+                "PhysicalSizeZ": step,
+                "finterval": interval,
+                "fps": 1 / interval,
+            }
+        return {"finterval": interval, "TimeIncrement": interval, "fps": 1 / interval}
+
+    def _ome_descriptions(
+        self, files: dict[Path, list[_Written]], paths: dict[Path, Path]
+    ) -> dict[Path, bytes]:
+        stack, moved, found = self._stack, defaultdict(list), {}
+        for source, pages in files.items():
+            for index, one in enumerate(pages):
+                moved[one.source].append((one, Page(paths[source], index)))
+        for document, indices in stack.documents:
+            images: list[list[ome.Move]] = [[] for _ in indices]
+            sizes = {}
+            for image, at in enumerate(indices):
+                for place, page in stack.series[at].pages.items():
+                    for one, new in moved[page]:
+                        if one.series != at and len(moved[page]) > 1:
+                            raise InputError(
+                                f"{page.path}: each frame is its own OME image; none can be added"
+                            )
+                        new_place = self._new_place(one) if one.series == at else place
+                        images[image].append(ome.Move(place, new_place, new, one.offset))
+                        sizes[image] = _size(one.directory)
+            found |= ome.describe(document, images, sizes, self._factors())
+        return found
+
+    def _plan(
+        self, tiff: Tiff, pages: list[_Written], xml: bytes | None
+    ) -> tuple[FilePlan, Sequence[bytes]]:
+        """Bring one file's tags up to date, and give what goes before and after its pages."""
+        file, directories = tiff.file, [one.directory for one in pages]
+        own = [one for one in pages if one.number is not None and one.after is None] or pages
+        at = own[0].series if own[0].number is not None else self._stack.frames[0].series
+        first, axes, along = own[0].directory, self._stack.series[at].axes, self._stack.alongs[at]
+        self._move_file_tags(tiff, pages)
+        view = tiff.page(own[0].source)
+        resized = _size(first) != (view.imagewidth, view.imagelength)
+        foreign = any(code in view.tags for code in _UNMOVABLE)
+        change = None
+        if own is not pages and (self._retimed or resized or foreign or own[-1].source.skip):
+            sources = [one.source.directory + one.source.skip for one in own]
+            change = Change(axes, self._shape(own), along, _size(first), self._factors(), sources)
+            self._update(tiff, view, pages, change)
+        if xml:
+            directories[0].set(DESCRIPTION, TEXT, xml + b"\0")
+        elif tiff.first.is_ome:
+            directories[0].drop(DESCRIPTION)
+            self.lost.add("the OME description, which is of other files")
+        is_scanimage = file.is_scanimage and file.is_bigtiff
+        preamble = headers.scanimage_header(tiff, change) if is_scanimage else b""
+        manager = MicroManagerHeader(tiff, change) if MicroManagerHeader.is_in(tiff) else None
+        start = manager.length if manager else len(preamble)
+        plan = FilePlan(
+            directories, big=file.is_bigtiff, start=start, interleaved=bool(manager or is_scanimage)
+        )
+        if plan.end > _LARGEST_PLAIN_TIFF and not plan.big:
+            # ImageJ reads no BigTIFF, and needs only the first page's table.
+            short = file.is_imagej and not xml and view.compression == 1
+            self.lost.update(["Micro-Manager's header"] if manager else ())
+            return FilePlan(
+                directories, big=not short, start=0, interleaved=False, listed=1 if short else None
+            ), (b"", b"")
+        if not manager:
+            return plan, (preamble, b"")
+        rows = []
+        for one in own:
+            if place := manager.places.get(tiff.offsets[one.source.directory]):
+                row = [*place, plan.tables[one.directory]]
+                if self._retimed:
+                    row["CZT".find(axes[along])] = one.number
+                rows.append(row)
+        return plan, manager.encode(rows, plan.end)
+
+    def _shape(self, pages: list[_Written]) -> list[int]:
+        places = [self._new_place(one) for one in pages if one.series == pages[0].series]
+        return [len(set(values)) for values in zip(*places, strict=True)]
+
+    def _move_file_tags(self, tiff: Tiff, pages: list[_Written]) -> None:
+        """Tags that only the source's first page has are the file's, and go to the new first."""
+        if not self._retimed:
+            return
+        first = read_directory(tiff, tiff.offsets[0])
+        usual = read_directory(tiff, tiff.offsets[1]) if len(tiff.offsets) > 1 else None
+        codes = {tag.code for tag in first.tags} - {*_UNMOVABLE}
+        codes = codes - {tag.code for tag in usual.tags} if usual else codes & {50838, 50839}
+        if tiff.first.is_ome or tiff.first.is_imagej or tiff.first.is_shaped:
+            codes.add(DESCRIPTION)
+        for one in pages:
+            if one is pages[0] or one.source.directory == 0:
+                one.directory.drop(*codes)
+        pages[0].directory.tags += [tag for tag in first.tags if tag.code in codes]
+
+    def _update(self, tiff: Tiff, view: Any, pages: list[_Written], change: Change) -> None:
+        file, first = tiff.file, pages[0].directory
+        for index, one in enumerate(pages):
+            directory, text = one.directory, one.directory.get(DESCRIPTION)
+            if directory.get(_PAGE_NUMBER) and len(pages) < 2**16:
+                directory.set(_PAGE_NUMBER, SHORT, [index, len(pages)])
+            if file.is_scanimage and self._retimed and directory.get(_SOFTWARE):
+                directory.set(
+                    _SOFTWARE, TEXT, headers.scanimage_text(directory.get(_SOFTWARE), change)
+                )
+            opens = (
+                one.number is not None
+                and not one.after
+                and (index == 0 or one.series != pages[index - 1].series)
+            )
+            if opens and (
+                file.is_shaped or (not text and any(code in view.tags for code in _UNMOVABLE))
+            ):
+                shape = self._shape(
+                    [p for p in pages[index:] if p.number is not None and not p.after]
+                )
+                own = change._replace(axes=self._stack.series[one.series].axes, shape=shape)
+                directory.set(
+                    DESCRIPTION, TEXT, headers.shaped(text, own, view.axes, view.samplesperpixel)
+                )
+            elif file.is_shaped and one.number is not None and text.startswith(b'{"shape"'):
+                directory.drop(DESCRIPTION)
+        if file.is_imagej and not tiff.first.is_ome:
+            headers.update_imagej(first, change, change.axes.strip("TZC") == "")
+
+
+def _size(directory: Directory) -> tuple[int, int]:
+    order: Any = "little" if directory.order == "<" else "big"
+    return int.from_bytes(directory.get(256), order), int.from_bytes(directory.get(257), order)
+
+
+def _overview(samples: np.ndarray, view: Any, full: Any) -> np.ndarray | None:
+    """New samples at the scale of a reduced page; None if that shows something else."""
+    if (view.dtype, view.samplesperpixel) != (samples.dtype, np.atleast_3d(samples).shape[2]):
+        return None
+    scales = [view.imagelength / full.imagelength, view.imagewidth / full.imagewidth]
+    scales = scales[:: -1 if view.tags.valueof(ORIENTATION_TAG, 1) > 4 else 1]
+    # Labels and no-data values have no mean.
+    blends = not (
+        view.colormap is not None
+        or 42113 in view.tags
+        or any(one.discrete for one in split(Plane(samples)))
+    )
+    small = samples
+    for axis, scale in enumerate(scales):
+        edges = np.linspace(
+            0, samples.shape[axis], max(round(samples.shape[axis] * scale), 1) + 1
+        ).astype(int)
+        if blends:
+            sums = np.add.reduceat(small, edges[:-1], axis, np.float64)
+            small = (sums.swapaxes(axis, -1) / np.diff(edges).clip(1)).swapaxes(axis, -1)
+        else:
+            small = small.take((edges[:-1] + edges[1:]) // 2, axis)
+    return (np.rint(small) if blends and samples.dtype.kind != "f" else small).astype(samples.dtype)
