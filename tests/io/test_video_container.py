@@ -236,3 +236,11 @@ def test_a_rotation_stays_a_tag_where_players_follow_one(tmp_path, suffix):
     assert pictures(output)[0].rotation == (-90 if suffix == ".mov" else 0)
     before, after = (next(iter(Frames(path))).read().astype(int) for path in (source, output))
     assert np.abs(before - after).mean() <= (0 if suffix == ".mov" else 3)
+
+
+@pytest.mark.parametrize("suffix", [".mov", ".mkv"])
+def test_wide_pixels_stay_wide(tmp_path, suffix):
+    options = {"qp": "0", "aspect": "2/1"}
+    source = save_still(tmp_path / "a.mov", options=options, ticks=[0, 40], sounds=[])
+    assert not rewritten(source, tmp_path / f"b{suffix}")
+    assert open_footage(tmp_path / f"b{suffix}").pixel_aspect == 2

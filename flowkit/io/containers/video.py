@@ -30,7 +30,7 @@ from flowkit.io.colours import (
 from flowkit.io.containers import video_tracks as tracks
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.containers.video_formats import FORMATS, OWN_FORMATS, VideoFormat
-from flowkit.io.containers.video_pictures import Encoding, is_lossless
+from flowkit.io.containers.video_pictures import ASPECT_TOLERANCE, Encoding, is_lossless
 from flowkit.io.files import atomic_path, check_suffix
 from flowkit.io.pixels import upright
 from flowkit.io.selection import FrameSelection
@@ -262,7 +262,9 @@ class VideoFootage(Footage):
         changes = {
             "the alpha channel": has_alpha(before) > has_alpha(after),
             f"{bits} bits a sample": bits > new_bits,
-            "the pixel aspect": not math.isclose(aspect, self.pixel_aspect, rel_tol=0.01),
+            "the pixel aspect": not math.isclose(
+                aspect, self.pixel_aspect, rel_tol=ASPECT_TOLERANCE
+            ),
             "the transfer curve": before.color_trc not in (_UNSPECIFIED, after.color_trc),
             "the interlacing": source.codec_context.field_order > 1,
         }

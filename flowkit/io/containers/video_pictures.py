@@ -4,6 +4,7 @@ No table says which codec keeps what in which container. One frame is written an
 """
 
 import io
+import math
 import os
 import struct
 from contextlib import suppress
@@ -45,16 +46,9 @@ _ENCODERS = {
 """Each codec's encoder, with its options for lossy and for lossless video."""
 _FINE_QUANTISER = {"qmin": "2", "qmax": "2"}
 """For the older lossy codecs, whose default is a low bit rate."""
+ASPECT_TOLERANCE = 0.01
+"""A fraction of the aspect. Containers round it, by storing a display size in whole pixels."""
 _PRORES = ("Proxy", "LT", "Standard", "HQ", "4444", "XQ")
-_IN_HEADER = {
-    "DISPLAYMATRIX",
-    "SPHERICAL",
-    "STEREO3D",
-    "ICC_PROFILE",
-    "AMBIENT_VIEWING_ENVIRONMENT",
-}
-_IN_HEADER |= {"MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL"}
-"""Side data that a container stores, and that only a copy of the source's header carries."""
 
 
 def is_lossless(stream: Any) -> bool:
@@ -99,7 +93,7 @@ class Encoding:
             codecs.insert(0, own)
         tried = []
         for codec in dict.fromkeys(codecs):
-            with suppress(ValueError, StopIteration, av.FFmpegError):
+            with suppress(ValueError, IndexError, StopIteration, av.FFmpegError):
                 encoding = replace(self, codec=codec)
                 tried.append((encoding._kept(), encoding))
                 if all(tried[-1][0]):
@@ -117,8 +111,8 @@ class Encoding:
         source, first = self.source.codec_context, self.first
         is_own = self.codec == source.codec.canonical_name
         name += "rgb" * (name == "libx264" and first.format.is_rgb and (self.lossless or is_own))
-        carried = any(self.stored.side_data.get(kind) is not None for kind in _IN_HEADER)
-        if copies := is_own and self.keeps_header and carried:
+        # A copy of the header carries what PyAV cannot set: rotation, chroma siting, HDR, 360°.
+        if copies := is_own and self.keeps_header:
             stream = container.add_stream_from_template(self.source, opaque=True)
             encoder: Any = av.CodecContext.create(name, "w")
             encoder.flags |= av.codec.context.Flags.global_header
@@ -186,20 +180,21 @@ class Encoding:
                 packet.dts = packet.pts  # x265 leaves it unset in a video of one or two frames.
         return packets
 
-    def _kept(self) -> tuple[bool, bool, bool]:
-        """Whether a trial keeps the alpha, every sample of lossless video, and the bit depth."""
+    def _kept(self) -> tuple[bool, ...]:
+        """Whether a trial keeps the alpha, lossless samples, the bit depth and the aspect."""
         with self.form.open(file := io.BytesIO()) as container:
             writer = self.add_to(container)
             container.mux(self.packets(*writer, self.first) + self.packets(*writer, None))
         with av.open(io.BytesIO(file.getvalue()), format=self.form.muxer) as container:
-            decoder = decoder_of(container.streams.video[0]) if container.streams.video else None
-            frames = (frame for one in container.demux() for frame in decoder.decode(one))
-            back = planar(next(frames if decoder else iter(())))
+            stream = container.streams.video[0]
+            decoder, aspect = decoder_of(stream), stream.sample_aspect_ratio or 1
+            back = planar(next(frame for one in container.demux() for frame in decoder.decode(one)))
         same = map(np.array_equal, plane_arrays(self.first), plane_arrays(back))
         return (
             has_alpha(back) >= has_alpha(self.first),
             not self.lossless or all(same),
             back.format.components[0].bits >= min(self.first.format.components[0].bits, 10),
+            math.isclose(aspect, self.aspect or 1, rel_tol=ASPECT_TOLERANCE),
         )
 
     def _options(self, is_own: bool, layout: str) -> dict[str, str]:

@@ -114,7 +114,12 @@ def add_track(
             filename = tags.get("filename", f"cover.{kind.replace('jpeg', 'jpg')}")
             container.add_attachment(filename, f"image/{kind}", bytes(picture))
         return lambda packet: []
-    fits = (is_alike or re.fullmatch(form.copied, name)) and _fits(source, form)
+    # FFmpeg writes a broken description for data that it has no name for, such as an iPhone's.
+    fits = (
+        (name or source.type == "attachment")
+        and (is_alike or re.fullmatch(form.copied, name))
+        and _fits(source, form)
+    )
     lossless = bool(context and context.codec.lossless and not context.codec.lossy)
     if source.type == "audio":  # Lossless sound can be cut to the sample.
         copies = timeline.slowdown == 1 and not (timeline.is_cut and lossless)
