@@ -6,16 +6,30 @@ from flowkit.imageops.jit import Workers, kernel
 from flowkit.imageops.simd import LANES, cast, load, pick, ramp, read, store, weave, write
 from flowkit.imageops.tone import UNCHANGED, Tone
 
-# Catmull–Rom weights as polynomials in the fraction, highest power first.
-_CUBIC = np.array(
-    [[-0.5, 1.5, -1.5, 0.5], [1, -2.5, 2, -0.5], [-0.5, 0, 0.5, 0], [0, 1, 0, 0]], np.float32
+_CATMULL_ROM = np.float32(
+    [[-0.5, 1.5, -1.5, 0.5], [1, -2.5, 2, -0.5], [-0.5, 0, 0.5, 0], [0, 1, 0, 0]]
 ).repeat(4, axis=1)
+"""The four taps' weights as polynomials in the fraction of a pixel, highest power first."""
+_O_MOMS = (
+    np.float32([[-7, 21, -21, 7], [21, -42, 21, 0], [-22, 3, 18, 1], [8, 26, 8, 0]]).repeat(4, 1)
+    / 42
+)
+"""The same for the cubic of least error (Blu, Thévenaz and Unser, 2001), without its prefilter."""
+SMOOTH_BLUR = 0.6513
+"""Pixels: the σ whose three taps are that cubic's at a whole pixel, 4 13 4."""
 
 
 class Sampler:
-    """One or three planes, stored pixel by pixel so that one vector holds a row of four taps."""
+    """One or three planes, stored pixel by pixel so that one vector holds a row of four taps.
 
-    def __init__(self, planes: np.ndarray, workers: Workers, tone: Tone = UNCHANGED) -> None:
+    Catmull–Rom's cubic keeps the pixels' values, but draws fine detail toward the nearest whole
+    pixel. A `smooth` sampler does not, and reads the planes as if blurred by `SMOOTH_BLUR`.
+    """
+
+    def __init__(
+        self, planes: np.ndarray, workers: Workers, tone: Tone = UNCHANGED, *, smooth: bool = False
+    ) -> None:
+        self._cubic = _O_MOMS if smooth else _CATMULL_ROM
         self._channels, height, width = planes.shape
         self._pixels = np.empty((height + 3, width + 3, 4), np.float32)
         self._workers = workers
@@ -25,7 +39,7 @@ class Sampler:
         """The planes at each pixel plus its (2, H, W) flow. Beyond the image, its edge repeats."""
         if out is None:
             out = np.empty((self._channels, *flow.shape[1:]), np.float32)
-        self._workers.run(_warp, flow.shape[1], self._pixels, flow, _CUBIC, out)
+        self._workers.run(_warp, flow.shape[1], self._pixels, flow, self._cubic, out)
         return out
 
 

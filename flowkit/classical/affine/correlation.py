@@ -31,14 +31,14 @@ def likeliest_shifts(first: Pyramid, second: Pyramid, level: int) -> list[np.nda
     return _as_matrices(peaks, level)
 
 
-def shortest_shift(first: Pyramid, second: Pyramid, level: int, side: int) -> list[np.ndarray]:
-    """The shortest of the shifts that fit a central window about equally well, if any does."""
+def fitting_shifts(first: Pyramid, second: Pyramid, level: int, side: int) -> list[np.ndarray]:
+    """The two shortest of the shifts that fit a central window about equally well."""
     level = min(level, len(first.levels) - 1, len(second.levels) - 1)
     shared = np.minimum(first.levels[level].shape, second.levels[level].shape)[1:]
     window = tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in shared)
     here, there = (_contrast(image, level, window) for image in (first, second))
     peaks = _peaks(*_correlation(here, there), _REPEAT)
-    return _as_matrices(peaks[np.hypot(*peaks.T).argsort()[:1]], level)
+    return _as_matrices(peaks[np.hypot(*peaks.T).argsort()[:2]], level)
 
 
 def other_layer(first: Pyramid, second: Pyramid, found: Alignment) -> list[np.ndarray]:

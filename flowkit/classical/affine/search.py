@@ -16,7 +16,7 @@ from flowkit.classical.affine.alignment import (
     plausible,
     zoom_of,
 )
-from flowkit.classical.affine.correlation import likeliest_shifts, other_layer, shortest_shift
+from flowkit.classical.affine.correlation import fitting_shifts, likeliest_shifts, other_layer
 from flowkit.classical.affine.direct import align
 from flowkit.classical.affine.motions import closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid, level_within
@@ -77,17 +77,19 @@ class MatrixSearch:
             return best
         # Reduced sizes lose a fine pattern, or show a false one.
         for level in range(self.judged_level(np.eye(3)), -1, -1):
-            for start in shortest_shift(self.first, self.second, level, _REPEAT_WINDOW):
-                if best and self._length(start) > self._length(best.matrix) - 2**level:
-                    continue
-                found = self._sampled(start, motion, level)
-                if found.convinces(MAJORITY) and not found.outline:
-                    rival = self._sampled(best.matrix, motion, level) if best else found
-                    if (
-                        found.quality >= AS_GOOD * rival.quality
-                        and found.share >= AS_GOOD * rival.share
-                    ):
-                        best = found
+            starts = fitting_shifts(self.first, self.second, level, _REPEAT_WINDOW)
+            if len(starts) > 1:
+                start = self._grown(starts[0], motion, level)
+            elif starts and (
+                not best or self._length(starts[0]) < self._length(best.matrix) - 2**level
+            ):
+                start = starts[0]
+            else:
+                continue
+            found = self._sampled(start, motion, level)
+            if found.convinces(MAJORITY) and not found.outline:
+                rival = best and self._sampled(best.matrix, motion, level)
+                best = found if not rival or self._is_preferred(found, rival) else best
         return best
 
     def _starts(self) -> Iterator[tuple[list[np.ndarray], tuple[float, float]]]:
@@ -135,9 +137,29 @@ class MatrixSearch:
 
     def _beats(self, new: Alignment, old: Alignment) -> bool:
         if new.share + old.share > 1.5:  # Both explain the same texture, so it repeats, or nearly.
-            shorter = self._length(new.matrix) < self._length(old.matrix)
-            return new.quality > old.quality * (AS_GOOD if shorter else 1 / AS_GOOD)
+            return self._is_preferred(new, old)
         return new.support_against(old) > 1.02 * old.support_against(new)
+
+    def _is_preferred(self, new: Alignment, old: Alignment) -> bool:
+        """The policy on repeats: the shorter motion wins, unless the longer fits clearly better."""
+        shorter = self._length(new.matrix) < self._length(old.matrix)
+        return new.quality > old.quality * (AS_GOOD if shorter else 1 / AS_GOOD)
+
+    def _grown(self, matrix: np.ndarray, motion: Motion, level: int) -> np.ndarray:
+        """From the centre outward, since a slight rotation takes the corners to other repeats."""
+        side, shape = _REPEAT_WINDOW // 2 << level, np.array(self.first.shape)
+        while side < shape.max():
+            top, left = np.maximum(shape - side, 0) // 2
+            plane = self.first.levels[0][:, top : top + side, left : left + side].copy()
+            corner = np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
+            pair = Pyramid(plane, None, self.first.workers), self.second
+            found = align(
+                *pair, matrix @ corner, motion, level, rough=True, most_blocks=_REPEAT_BLOCKS
+            )
+            if found.convinces(MAJORITY):
+                matrix = found.matrix @ np.linalg.inv(corner)
+            side *= 2
+        return matrix
 
     def _sampled(self, matrix: np.ndarray, motion: Motion, level: int) -> Alignment:
         pair = self.first, self.second

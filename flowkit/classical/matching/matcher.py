@@ -4,7 +4,7 @@ import numpy as np
 
 from flowkit.classical.matching import patchmatch
 from flowkit.classical.matching.descriptors import Describer
-from flowkit.classical.matching.repeats import shortest_shift
+from flowkit.classical.matching.repeats import shortest_flow
 from flowkit.imageops.jit import Workers
 
 _MOST_MATCHED_PIXELS = 1_500_000
@@ -34,8 +34,7 @@ def search_levels(
     levels = patchmatch.search(firsts, seconds, sweeps, workers)
     if guess is not None:
         patchmatch.prefer_guess(levels[0], guess, workers)
-    elif (shift := shortest_shift(levels[0])) is not None:
-        guess = np.broadcast_to(shift[:, None, None], (2, *first.shape[1:]))
+    elif (guess := shortest_flow(first, second, levels[0], workers)) is not None:
         # No sweep follows, as it would wander off to those cheaper repeats.
         patchmatch.adopt(
             levels[0], patchmatch.at_guess(levels[0], guess, workers), _HALF_PIXEL_COST

@@ -1,84 +1,74 @@
 """Choosing the shortest motion where the whole picture is a repeating pattern."""
 
+from typing import Any
+
 import numpy as np
 
+from flowkit.classical.affine.pyramids import Pyramid
+from flowkit.classical.affine.search import MatrixSearch
 from flowkit.classical.matching.descriptors import Descriptors, descriptor_at, matching_cost
-from flowkit.classical.matching.patchmatch import MatchLevel
-from flowkit.imageops.jit import kernel
+from flowkit.classical.matching.patchmatch import MatchLevel, OffsetGrid
+from flowkit.core.pairs import luma
+from flowkit.imageops.geometry import matrix_flow
+from flowkit.imageops.jit import Workers, helper, kernel
 
-_SEEDS, _FEWEST_SEEDS = 160, 24
-_REACH = 24
+_SAMPLES = 160
+"""How many periods are tried, and at how many pixels."""
 _DISSENT = 0.1
-"""The share of seeds that may reject the shift. A landmark or an outline makes it more."""
-_STRAYING = 0.05
+"""The share of those pixels that may not repeat. A landmark or an outline makes it more."""
 _LEAST_CONTRAST = 300
-_SLACK = 1.1
-"""A shift fits within this many times the cost of a one-pixel step, as it may be inexact."""
+"""A descriptor cost. Where a step of three pixels costs less, the picture is blank."""
 
 
-def _by_length(reach: int) -> np.ndarray:
-    shifts = np.indices((2 * reach + 1,) * 2, np.int32).reshape(2, -1).T - reach
-    return np.ascontiguousarray(shifts[np.argsort((shifts**2).sum(axis=1), kind="stable")])
+def shortest_flow(
+    first: np.ndarray, second: np.ndarray, level: MatchLevel, workers: Workers
+) -> np.ndarray | None:
+    """The (2, H, W) flow of affine mode's shortest repeat; None unless the picture repeats.
 
-
-_SHIFTS = _by_length(_REACH)
-
-
-def shortest_shift(level: MatchLevel) -> np.ndarray | None:
-    """The shortest (u, v) that fits nearly every seed as well as its match does.
-
-    None if there is none, or if the matches already follow it.
+    Offsets that follow any other repeat leave the image somewhere, and jump there by a period.
     """
-    first, second, grid, _ = level
-    steps = np.arange(_SEEDS)
-    i = (steps * grid.costs.shape[0]) // _SEEDS
-    j = (steps * 0.618034 % 1 * grid.costs.shape[1]).astype(int)
-    seeds = np.column_stack([j, i]) * grid.stride + grid.stride // 2
-    limits = np.empty(_SEEDS, np.int64)
-    best = _first_fit(first, second, seeds, grid.costs[i, j], _SHIFTS, limits)
-    if best < 0:
+    offsets = level.forward.offsets
+    lines = offsets[::4], offsets.swapaxes(0, 1)[::4]
+    jumps = np.vstack([np.diff(line, axis=1).reshape(-1, 2) for line in lines])
+    jumps = jumps[np.abs(jumps[:, 0]) + np.abs(jumps[:, 1]) > 4]
+    if not _repeats(level.second, level.backward, jumps[:: len(jumps) // _SAMPLES + 1].copy()):
         return None
-    straying = np.abs(grid.offsets[i, j] - _SHIFTS[best]).max(axis=1)[limits > 0] > 3
-    return _SHIFTS[best] if straying.mean() > _STRAYING else None
+    one, other = (Pyramid(luma(image)[None], None, workers) for image in (first, second))
+    search = MatrixSearch(one, other, None)
+    found = search.shortest_repeat(search.best("affine"), "affine")
+    return found and matrix_flow(found.matrix, one.shape, workers)
 
 
 @kernel
-def _first_fit(
-    here: Descriptors,
-    there: Descriptors,
-    seeds: np.ndarray,
-    costs: np.ndarray,
-    shifts: np.ndarray,
-    limits: np.ndarray,
-) -> int:
-    """The cheapest shift around the first that fits, or −1. Seeds without a vote get no limit."""
-    voters = 0
-    for n in range(len(seeds)):
-        x, y, limits[n] = seeds[n, 0], seeds[n, 1], 0
-        if 8 <= x < here.width - 8 and 8 <= y < here.height - 8:
-            own = descriptor_at(here, y, x)
-            contrast = max(
-                matching_cost(own, here, y + 3, x + 3), matching_cost(own, here, y + 3, x - 3)
-            )
-            if contrast > 3 * costs[n] + _LEAST_CONTRAST:
-                step = max(
-                    matching_cost(own, here, y + 1, x + 1), matching_cost(own, here, y + 1, x - 1)
+def _repeats(image: Descriptors, grid: OffsetGrid, periods: np.ndarray) -> bool:
+    """Whether, one of the periods on, nearly every seed fits as well as its match a pixel off."""
+    voters, count = np.empty((_SAMPLES, 3), np.int64), 0
+    for n in range(_SAMPLES):  # The golden ratio spreads them evenly.
+        i, j = n * len(grid.costs) // _SAMPLES, int(n * 0.618034 % 1 * grid.costs.shape[1])
+        y, x = i * grid.stride + grid.stride // 2, j * grid.stride + grid.stride // 2
+        if 8 <= x < image.width - 8 and 8 <= y < image.height - 8:
+            own, cost = descriptor_at(image, y, x), grid.costs[i, j]
+            if _step_cost(own, image, y, x, 3) > 3 * cost + _LEAST_CONTRAST:
+                voters[count, 0], voters[count, 1] = y, x
+                voters[count, 2], count = cost + _step_cost(own, image, y, x, 1), count + 1
+    for k in range(len(periods)):
+        dissent, votes = 0, 0
+        for n in range(count):
+            y, x = voters[n, 0] + periods[k, 1], voters[n, 1] + periods[k, 0]
+            if 6 <= x < image.width - 6 and 6 <= y < image.height - 6:
+                own = descriptor_at(image, voters[n, 0], voters[n, 1])
+                dissent, votes = (
+                    dissent + (matching_cost(own, image, y, x) > voters[n, 2]),
+                    votes + 1,
                 )
-                limits[n] = costs[n] + _SLACK * step
-                voters += 1
-    best, least, found = -1, np.inf, -1
-    for k in range(len(shifts) if voters >= _FEWEST_SEEDS else 0):
-        u, v = shifts[k, 0], shifts[k, 1]
-        if found >= 0 and max(abs(u - shifts[found, 0]), abs(v - shifts[found, 1])) > 2:
-            continue
-        dissent, votes, summed = 0, 0, 0.0
-        for n in range(len(seeds)):
-            x, y = seeds[n, 0], seeds[n, 1]
-            if limits[n] and 6 <= x + u < there.width - 6 and 6 <= y + v < there.height - 6:
-                cost = matching_cost(descriptor_at(here, y, x), there, y + v, x + u)
-                dissent, votes, summed = dissent + (cost > limits[n]), votes + 1, summed + cost
-                if dissent > _DISSENT * voters:
+                if dissent > _DISSENT * count:
                     break
-        if dissent <= _DISSENT * voters and 2 * votes > voters and summed / votes < least:
-            best, least, found = k, summed / votes, k if found < 0 else found
-    return best
+        if dissent <= _DISSENT * votes and 2 * votes > max(count, _SAMPLES // 5):
+            return True
+    return False
+
+
+@helper
+def _step_cost(own: Any, image: Descriptors, y: int, x: int, step: int) -> int:
+    left = matching_cost(own, image, y + step, x - step)
+    return max(left, matching_cost(own, image, y + step, x + step))

@@ -8,13 +8,11 @@ from flowkit.classical.variational.occlusion import mismatch, occluded
 from flowkit.classical.variational.relaxation import link_strengths, relax
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import median, weighted_median
-from flowkit.imageops.noise import noise_sigma, signal_share
+from flowkit.imageops.noise import signal_share
 from flowkit.imageops.planes import blurred
-from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.sampling import SMOOTH_BLUR, Sampler
 from flowkit.imageops.tone import UNCHANGED, Tone
 
-_BLUR, _GRAIN_BLUR = 0.5, 6.0
-"""Detail as fine as a pixel is aliased, and biases the sub-pixel position unless blurred."""
 _SMOOTHNESS = 1.0
 _NOISY_SMOOTHNESS = 20.0
 _SWEEPS = 6
@@ -42,10 +40,9 @@ class Refiner:
             noise,
             smoothness * (_SMOOTHNESS + _NOISY_SMOOTHNESS * noise),
         )
-        sigma = _BLUR + min(_GRAIN_BLUR * noise_sigma(first), _BLUR / 2)
-        self._first = blurred(first, sigma, workers)
-        self._warped = blurred(second, sigma, workers)
-        self._second = Sampler(self._warped, workers, tone)
+        self._first = blurred(first, SMOOTH_BLUR, workers)
+        self._warped = np.empty_like(second)
+        self._second = Sampler(second, workers, tone, smooth=True)
         # Derivatives reach past a pixel, so the weights fall beside an ignored one too.
         own, other = (
             None if share is None else np.maximum(1 - 8 * blurred(share, 1.0, workers), 0)
