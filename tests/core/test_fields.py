@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from flowkit import InputError, fields
+from flowkit import InputError
+from flowkit.core import fields
 from flowkit.evaluation.metrics import measure
 from tests.helpers import constant
 
@@ -23,7 +24,7 @@ def test_warping_agrees_with_scipy_across_blocks(monkeypatch, shape, dtype):
     expected = np.dstack(
         [map_coordinates(one, (y, x), order=1, mode="nearest") * due for one in planes]
     )
-    warped, inside = fields.warp(image, flow)
+    warped, inside = fields.warp_bilinear(image, flow)
     np.testing.assert_array_equal(inside, due)
     np.testing.assert_allclose(np.atleast_3d(warped), expected, atol=1e-3)
 
