@@ -49,7 +49,7 @@ class Aligner:
         self._to_square = np.array(
             [[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]]
         )
-        self._ignore = None if ignore is None else self._square(np.float32(ignore)) > 0.1
+        self._ignore = None if ignore is None else self._square(ignore.astype("f4")) > 0.1
 
     def transforms(self, reference: np.ndarray | None) -> Transforms:
         """Onto `reference`, or else onto what the settings name."""
@@ -72,7 +72,7 @@ class Aligner:
                 ):
                     matrices.append(matrix := warp.matrix if warp else matrix)
                     if is_flow:
-                        spool.write(nodes := nodes_of(warp.flow if warp else None, size))
+                        spool.write((nodes := nodes_of(warp.flow if warp else None, size)).data)
             if is_flow:
                 spool.flush()
                 fields = np.memmap(spool, np.float32, "r", shape=(len(matrices), *nodes.shape))
@@ -114,7 +114,7 @@ class Aligner:
             try:
                 with naming(name):
                     if self._settings.motion == "flow":
-                        return Warp(np.eye(3), size, np.stack(deformation.flow_to(image), 2))
+                        return Warp(np.eye(3), size, np.moveaxis(deformation.flow_to(image), 0, 2))
                     matrix = follower.follow(image)
             except NoMatchError as failure:
                 self._failures[frame.index] = NoMatchError(str(failure))  # Without its frames.

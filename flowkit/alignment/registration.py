@@ -33,7 +33,7 @@ def first_usable(
         recent.append((index, image))
         for earlier in recent[-1 - _NEIGHBOURS : -1]:
             try:
-                if np.ptp(earlier[1]) != 0:
+                if earlier[1].min() != earlier[1].max():
                     prepare(earlier[1]).register(image)
                     return earlier
             except MisfitError:

@@ -22,6 +22,7 @@ from flowkit.imageops.jit import Workers
 from flowkit.io.containers.array import ArrayFootage
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.containers.opening import Source, open_footage
+from flowkit.io.containers.stills import image_of, period_of
 from flowkit.io.files import check_outputs, check_suffix
 from flowkit.io.images import read_image
 from flowkit.io.marks import ALIGNED
@@ -183,8 +184,9 @@ def _moved(
             raise InputError(
                 f"{footage.source}: it has more frames than the {frame.index:,} matrices"
             )
-        warp = found.warp(frame.index)
-        return OutputFrame(frame, warp and [warp(plane, interpolation) for plane in frame.planes()])
+        if not (warp := found.warp(frame.index)):
+            return OutputFrame(frame)
+        return OutputFrame(frame, [warp(plane, interpolation) for plane in frame.planes()])
 
     count = 0
     for count, frame in enumerate(ahead(moved, footage, threads if threads > 1 else 0), 1):
@@ -209,7 +211,7 @@ def _reference_file(path: Path) -> np.ndarray:
         raise InputError(f"{path}: saved matrices are given with {setting('apply')}")
     if not path.exists():
         raise InputError(f"{path}: {setting('to')} must be {', '.join(TARGETS)} or an image file")
-    image = read_image(path)
+    image = image_of(path, period_of([path]))
     with naming(path):
         checked_pair(image, image)
     return image

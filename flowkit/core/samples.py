@@ -155,7 +155,7 @@ def is_mosaic(samples: np.ndarray) -> bool:
     ]
     if is_labels(samples):
         return False
-    image, signs = samples.astype(np.float32), np.resize(np.float32([1, -1]), _BLOCK)
+    image, signs = samples.astype(np.float32), np.resize(np.array([1, -1], "f4"), _BLOCK)
 
     def share(down: int, across: int) -> float:
         detail = np.nan_to_num(np.diff(np.diff(image, down, 0), across, 1), posinf=0, neginf=0)

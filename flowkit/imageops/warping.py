@@ -97,15 +97,15 @@ class Warp:
         if samples.ndim == 3:
             return np.dstack([self(band, interpolation, fill) for band in plane.bands()])
         matrix = np.linalg.solve(plane.to_pixels, square(self.matrix) @ plane.to_pixels)
-        flow = np.empty((0, 0, 2), np.float32)
+        matrix, flow = np.ascontiguousarray(matrix), np.empty((0, 0, 2), np.float32)
         if self.flow is not None:
-            flow = self.flow[:: plane.steps[1], :: plane.steps[0]] / np.float32(plane.steps)
-            flow = np.ascontiguousarray(flow, np.float32)
+            flow = self.flow[:: plane.steps[1], :: plane.steps[0]] / np.array(plane.steps, "f4")
+            flow = np.require(flow, np.float32, ["C", "W"])
         fill = plane.blank if fill is None else fill
 
         def sampled(values: np.ndarray, name: str, outside: float) -> np.ndarray:
-            out, padded = np.empty(shape, values.dtype), np.pad(values, _TAPS // 2, "edge")
-            table = _weights(name, values.dtype)
+            padded = np.ascontiguousarray(np.pad(values, _TAPS // 2, "edge"))
+            out, table = np.empty(shape, values.dtype), _weights(name, values.dtype)
             _sample(padded, matrix, flow, table, self.repeat_edge, float(outside), out)
             return out
 
@@ -150,7 +150,7 @@ def _weights(name: str, dtype: np.dtype) -> np.ndarray:
     offsets = np.arange(_TAPS) - 3 - np.arange(_PHASES + 1)[:, None] / _PHASES
     far = np.abs(offsets)
     if name == "nearest":
-        table = (offsets > -0.5) & (offsets <= 0.5)
+        table: np.ndarray = (offsets > -0.5) & (offsets <= 0.5)
     elif name == "linear":
         table = np.maximum(1 - far, 0)
     elif name == "cubic":

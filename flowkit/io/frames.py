@@ -93,7 +93,7 @@ class Frames:
         self.files = [self.source]
         if self.kind == "folder" and not self.is_list:
             # An OME set of single images goes by their names, like any folder.
-            files = set_files(list_images(self.source, pattern))
+            files: list[Path] = set_files(list_images(self.source, pattern))
             if files and (is_stack(files[0]) or len(Stack(files).frames) < len(files)):
                 self.kind, self.files = "stack", files
         self.is_video = self.kind != "folder"

@@ -220,7 +220,7 @@ def _read_dpx(stream: BinaryIO) -> np.ndarray:
         ">HHII" if content[:1] == b"S" else "<HHII", content, 768
     )
     check_size(width, height)
-    (frame,) = av.CodecContext.create("dpx", "r").decode(av.Packet(content))  # type: ignore[attr-defined]
+    (frame,) = av.CodecContext.create("dpx", "r").decode(av.Packet(content))
     if frame.format.is_rgb or frame.format.name.startswith("gray"):
         image, bits = frame.to_ndarray(), frame.format.components[0].bits
         image = (

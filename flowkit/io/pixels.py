@@ -57,11 +57,11 @@ def for_matching(image: np.ndarray, stored: Plane, period: int = 1) -> np.ndarra
     """The picture of some samples, with NaN for no data, and without a mosaic's pattern."""
     if stored.no_data is None and period == 1:
         return image
-    grey = np.float32(image / full_scale(image))
+    grey = (image / full_scale(image)).astype(np.float32)
     if stored.no_data is not None:
         grey[np.atleast_3d(stored.samples == stored.no_data).all(axis=2)] = np.nan
     for _ in range(2 * (period > 1)):  # A triangle of this width weighs every site alike.
         padded = np.pad(grey, ((period - 1, period - 1), (0, 0)), "reflect")
-        weights = np.convolve(*[np.full(period, 1 / period, np.float32)] * 2)
+        weights = (period - abs(np.arange(1 - period, period, dtype="f4"))) / period**2
         grey = np.transpose(sum(padded[k : k + len(grey)] * w for k, w in enumerate(weights)))
     return grey

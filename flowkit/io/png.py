@@ -62,7 +62,7 @@ def encode(
     stored = np.ascontiguousarray(samples, samples.dtype.newbyteorder(">"))
     stored = stored.reshape(height, -1).view(np.uint8)
     if depth < 8:
-        bits = np.unpackbits(np.uint8(samples)[..., None], axis=2)[..., -depth:]
+        bits = np.unpackbits(samples.astype("u1")[..., None], axis=2)[..., -depth:]
         stored = np.packbits(bits.reshape(height, -1), axis=1)
     rows = np.empty((height, 1 + stored.shape[1]), np.uint8)
     rows[:, 0], rows[0, 1:] = _UP_FILTER, stored[0]

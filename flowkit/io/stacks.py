@@ -167,7 +167,7 @@ class Stack:
 
     def image(self, index: int, channel: int | None = None) -> np.ndarray:
         """A frame, or one channel of it, as grey or RGB. Where it has several pages, their mean."""
-        frame, images = self.frames[index], []
+        frame, total = self.frames[index], None
         pages = list(frame.pages.values())
         if channel is not None and (channels := self.channels()):
             axis = self.series[frame.series].axes.index("C")
@@ -178,8 +178,8 @@ class Stack:
                 plane = plane.bands()[channel]
             image = as_image(plane.samples, view) if channel is None else plane.samples
             image = for_matching(image, plane, self.period)
-            images = [images[0] + image.astype(np.float32)] if images else [image]
-        return images[0] if len(pages) == 1 else images[0] / len(pages)
+            total = image if total is None else np.add(total, image, dtype=np.float32)
+        return image if total is None or len(pages) == 1 else total / len(pages)
 
     def _described(self, tiff: Tiff) -> list[PageSeries]:
         if not (document := ome.document_of(tiff)):

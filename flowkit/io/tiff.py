@@ -2,7 +2,6 @@
 
 import logging
 import struct
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,16 +43,17 @@ class Tiff:
     def __init__(self, path: Path) -> None:
         import tifffile
 
-        self.path, self._lock = path, threading.RLock()
+        self.path = path
         with naming(path), decoding("TIFF"):
             self.file: Any = tifffile.TiffFile(path, **_ALONE)
             weakref.finalize(self, self.file.close)
+            self.file.filehandle.set_lock(True)  # Long tags are read when they are first used.
             self.first = self.file.pages.first
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Hold the file, and report any failure as its own."""
-        with self._lock, naming(self.path), decoding("TIFF"):
+        with self.file.filehandle.lock, naming(self.path), decoding("TIFF"):
             yield
 
     def read(self, offset: int, size: int) -> bytes:
@@ -99,21 +99,30 @@ def read_tiff(stream: BinaryIO) -> np.ndarray | None:
     """The file's one image; None if its colour model is one that only Pillow converts."""
     import tifffile
 
-    with tifffile.TiffFile(stream, **_ALONE) as tiff:  # type: ignore[arg-type]
+    with tifffile.TiffFile(stream, **_ALONE) as tiff:
         page = tiff.series[0].keyframe
         check_size(page.imagewidth, page.imagelength)
         others = [one for one in tiff.series if one.size >= page.size and not one.keyframe.is_mask]
         if (frames := sum(one.size // page.size for one in others)) > 1:
             raise InputError(f"it is a stack of {frames} images, not one")
-        if _colour_model(page) in ("YCBCR", "CIELAB") and page.bitspersample == 8:
+        if needs_pillow(page):
             return None
         return as_image(plane_of(page).samples, page)
+
+
+def needs_pillow(page: Any) -> bool:
+    """Whether only Pillow converts a page's colour model to RGB."""
+    return _colour_model(page) in ("YCBCR", "CIELAB") and page.bitspersample == 8
 
 
 def plane_of(page: Any) -> Plane:
     """A page's stored values, upright, as (H, W) or (H, W, samples)."""
     if page.imagedepth > 1 or page.dtype is None or page.dtype.kind == "c":
         raise InputError("its pages hold volumes, complex numbers or samples of mixed types")
+    if page.is_reduced and page.subifds:
+        raise InputError(
+            "its first image is only a preview, as in a camera's raw file; develop it first"
+        )
     check_size(page.imagewidth, page.imagelength * -(-page.samplesperpixel // 64))
     samples, colours = page.asarray(maxworkers=1), _colour_model(page)
     samples = np.moveaxis(samples, 0, -1) if page.axes == "SYX" else samples

@@ -31,7 +31,7 @@ def test_whole_pixels_move_exactly_and_constants_stay(dtype, interpolation):
 
 def test_it_agrees_with_scipy_and_with_exact_values():
     y, x = np.indices((40, 50))
-    flow, noise = RNG.uniform(-2, 2, (40, 50, 2)), RNG.normal(size=(40, 50))
+    flow, noise = RNG.uniform(-2, 2, (40, 50, 2)), RNG.normal(size=(50, 40)).T
     at = [y + flow[..., 1], x + flow[..., 0]]
     inner = np.s_[6:-6, 6:-6]
     linear = warp(noise, flow, interpolation="linear")

@@ -57,7 +57,7 @@ class Directory:
         """A tag's bytes; none if it is absent."""
         return next((tag.value for tag in self.tags if tag.code == code), b"")
 
-    def set(self, code: int, kind: int, value: bytes | Sequence[int]) -> None:
+    def set(self, code: int, kind: int, value: bytes | Sequence[int] | np.ndarray) -> None:
         """Replace the first tag of this code, or add one."""
         if not isinstance(value, bytes):
             value = np.array(value, f"{self.order}u{_WIDTHS[kind]}").tobytes()
@@ -136,7 +136,10 @@ def encode(samples: np.ndarray, page: Any, directory: Directory) -> tuple[list[b
         "metadata": None,
         "maxworkers": 1,
     }
-    coding = {"compression": page.compression, "predictor": page.predictor}
+    coding = {
+        "compression": JPEG_COMPRESSIONS[-1] if is_jpeg else page.compression,
+        "predictor": page.predictor,
+    }
     if is_jpeg:
         model = "RGB" if page.photometric == 2 else "YCBCR"
         coding["compressionargs"] = {"level": QUALITY} | (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.io.containers.directories import LONG, TEXT, Directory
+from flowkit.io.containers.directories import LONG, Directory
 from flowkit.io.tiff import Tiff
 
 DESCRIPTION = 270
@@ -33,24 +33,27 @@ class Change(NamedTuple):
     """What multiplies each measure of the step between frames, by ImageJ's or OME's name."""
     sources: Sequence[int]
     """For each page, the one in the source that it was made from."""
+    retimed: bool
+    """Whether frames were added or left out."""
 
 
-def update_imagej(first: Directory, change: Change, is_hyperstack: bool) -> None:
-    """Its text is in no one encoding, so it stays bytes."""
-    text = first.get(DESCRIPTION)
-    counts = {"images": len(change.sources)}
-    if is_hyperstack:
-        counts |= {
-            _IMAGEJ_AXES[a]: n
-            for a, n in zip(change.axes, change.shape, strict=True)
-            if a in _IMAGEJ_AXES
-        }
-    for name, count in counts.items():
-        text = re.sub(rf"(?m)^{name}=\d+".encode(), f"{name}={count}".encode(), text)
+def update_imagej(first: Directory, change: Change) -> None:
+    """Its text is in no one encoding, so it stays bytes. It may follow OME's, in a second tag."""
+    at, tag = next(
+        one for one in enumerate(first.tags) if one[1].value.startswith((b"ImageJ=", b"SCIFIO="))
+    )
+    sizes = {axis: n for axis, n in zip(change.axes, change.shape, strict=True) if n > 1}
+    if not re.fullmatch("T?Z?C?", "".join(sizes)):  # ImageJ knows no other order.
+        sizes = {"Z": len(change.sources)}
+    counts = {"images": len(change.sources)} | {_IMAGEJ_AXES[axis]: n for axis, n in sizes.items()}
+    text, lines = tag.value, "".join(f"{name}={n}\n" for name, n in counts.items())
+    if change.retimed and re.search(rb"\n(images|slices|frames)=", text):
+        text = re.sub(rb"(?m)^(images|channels|slices|frames)=\d+\n?", b"", text)
+        text = text.replace(b"\n", b"\n" + lines.encode(), 1)
     for name, factor in change.factors.items():
         if factor != 1 and (old := re.search(rf"(?m)^{name}=([-+.\deE]+)".encode(), text)):
             text = text.replace(old[0], f"{name}={float(old[1]) * factor}".encode())
-    first.set(DESCRIPTION, TEXT, text)
+    first.tags[at] = tag._replace(value=text)
     if values := first.get(_IMAGEJ_VALUES):
         ends = np.frombuffer(first.get(_IMAGEJ_LENGTHS), first.order + "u4").cumsum().tolist()
         header, *items = (values[a:b] for a, b in zip([0, *ends], ends, strict=False))

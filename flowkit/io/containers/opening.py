@@ -57,7 +57,11 @@ def open_footage(
         given = Path(given)
         kind: str = kind_of_sequence(given)
     else:
-        kind = "folder" if all(isinstance(one, str | os.PathLike) for one in given) else "array"
+        kind = (
+            "folder"
+            if len(given) and all(isinstance(one, str | os.PathLike) for one in given)
+            else "array"
+        )
     is_folder = isinstance(given, Path) and given.is_dir()
     files = set_files(list_images(given, pattern)) if is_folder else [given] * (kind == "stack")
     kind = "stack" if files else kind

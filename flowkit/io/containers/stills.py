@@ -15,12 +15,13 @@ from flowkit.core.errors import InputError, naming
 from flowkit.core.samples import Plane, is_mosaic
 from flowkit.io import images, png
 from flowkit.io.containers.base import Target
-from flowkit.io.containers.stack import StackWriter, layers_of, pixel_aspect
+from flowkit.io.containers.stack import layers_of, pixel_aspect
+from flowkit.io.containers.stack_writer import StackWriter
 from flowkit.io.files import decoding, opened
 from flowkit.io.formats import exr
 from flowkit.io.pixels import ORIENTATION_TAG, as_stored, for_matching, upright
 from flowkit.io.stacks import Stack
-from flowkit.io.tiff import is_tiff
+from flowkit.io.tiff import Tiff, is_tiff, needs_pillow
 
 _BY_PILLOW = (".bmp", ".gif", ".jpeg", ".jpg", ".jfif", ".pbm", ".pcx", ".tga", ".webp", ".jpe")
 REWRITTEN = (*_BY_PILLOW, ".exr", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".btf", ".jp2")
@@ -48,7 +49,7 @@ class _Codec(NamedTuple):
 
 def image_of(path: Path, period: int) -> np.ndarray:
     """What is matched of a file, whose mosaic repeats after `period` pixels."""
-    if is_tiff(path):
+    if is_tiff(path) and not needs_pillow(Tiff(path).first):
         return Stack([path], whole=True, period=period).image(0)
     image = images.read_image(path)
     return for_matching(image, Plane(image), period if image.ndim == 2 else 1)
@@ -69,11 +70,13 @@ def period_of(paths: Sequence[Path]) -> int:
 
 def read_still(path: Path) -> Still:
     """Its format is recognised from its content."""
-    if is_tiff(path):
+    # tifffile decodes no subsampled colour but JPEG's.
+    subsampled = is_tiff(path) and needs_pillow(page := Tiff(path).first) and page.is_subsampled
+    if is_tiff(path) and not subsampled:
         return _tiff(path)
     with opened(path) as stream, decoding("image"):
         head = stream.read(4096)
-        if path.suffix.lower() not in REWRITTEN:
+        if subsampled or path.suffix.lower() not in REWRITTEN:
             codec = _foreign(stream, path)
         elif head.startswith(png.SIGNATURE):
             codec = _png(stream)
@@ -130,7 +133,7 @@ def _png(stream: BinaryIO) -> _Codec:
     depth, chunks = png.bit_depth(stream), png.chunks(stream)
     found, picture = dict(chunks), images.opened_by_pillow(stream)
     kind, key = found[b"IHDR"][9], found.get(b"tRNS")
-    if kind == png.PALETTE or depth < 8:
+    if depth <= 8:
         samples = np.asarray(picture)
         samples = samples >> (8 - depth) if picture.mode == "L" else samples
     else:  # The decoder turns a transparent colour into a band.
@@ -147,7 +150,9 @@ def _png(stream: BinaryIO) -> _Codec:
         no_data=no_data,
         indexed=kind == png.PALETTE or bool(key and kind),
     )
-    orientation = picture.getexif().get(ORIENTATION_TAG, 1) if "exif" in picture.info else 1
+    orientation = (
+        picture.getexif().get(ORIENTATION_TAG, 1) if depth <= 8 or "exif" in picture.info else 1
+    )
     return _Codec([plane], lambda new: png.encode(new, like=chunks), orientation)
 
 
@@ -155,7 +160,7 @@ def _exr(stream: BinaryIO) -> _Codec:
     parts = exr.read_parts(stream)
 
     def encode(*layers: np.ndarray) -> bytes:
-        new, growth = iter(layers), np.int32(layers[0].shape[::-1]) - planes[0].samples.shape[::-1]
+        new, growth = iter(layers), np.subtract(layers[0].shape, planes[0].samples.shape)[::-1]
         built = []
         for header, channels in parts:
             windows = {
@@ -208,6 +213,8 @@ def _by_pillow(stream: BinaryIO) -> _Codec:
             "quality": images.QUALITY,
             "exact": True,
         }
+    elif kind == "BMP" and picture.mode == "RGB" and content[28] == 32:
+        lost = ["the fourth byte of a BMP's pixels"]
     elif kind == "GIF":
         options["optimize"] = False
 
@@ -238,7 +245,7 @@ def _with_segments(new: bytes, old: bytes) -> bytes:
     """A JPEG with the comments and application segments of another, which hold all of its tags."""
 
     def segments(content: bytes) -> tuple[list[bytes], list[bytes]]:
-        at, tags, coding = 2, [], []
+        at, tags, coding = 2, list[bytes](), list[bytes]()
         while content[(at := _MARKER.search(content, at).start()) + 1] != 0xDA:  # type: ignore[union-attr]
             segment = content[at : (at := at + 2 + int.from_bytes(content[at + 2 : at + 4]))]
             # Adobe's says how the colours were coded.
@@ -252,5 +259,5 @@ def _with_segments(new: bytes, old: bytes) -> bytes:
 def _foreign(stream: BinaryIO, path: Path) -> _Codec:
     stream.seek(0)
     samples = images.with_alpha(stream)
-    lost = [f"the format and tags of {path.suffix.lower()} files, which became TIFF"]
+    lost = [f"the format and tags of {path.suffix.lower()} files, which became plain TIFF"]
     return _Codec([Plane(samples)], lambda new: images.encode_picture(".tif", new, None), lost=lost)
