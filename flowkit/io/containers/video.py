@@ -106,19 +106,16 @@ class VideoFootage(Footage):
         if first is None:
             raise InputError(f"{self.source}: it has no frames in the part chosen")
         with (
-            closing(tracks.source_then_packets(self.source, self._step)) as packets,  # type: ignore[type-var]
+            closing(tracks.source_then_packets(self.source, self._step)) as packets,
             atomic_path(target.path) as temporary,
         ):
             source = next(packets)
             timeline = self._timeline(source, first, target)
             with naming(target.path):
                 encoding, exact = self._encoding(source, first, target, form)
-            keyed = {key.lower() for key in tracks.tags_of(source.container)} - _CLASSIC_TAGS
-            keyed = (
-                form.is_quicktime
-                and keyed
-                and not any(map(tracks.is_cover, source.container.streams))
-            )
+            unusual = {key.lower() for key in tracks.tags_of(source.container)} - _CLASSIC_TAGS
+            has_cover = any(map(tracks.is_cover, source.container.streams))
+            keyed = form.is_quicktime and unusual and not has_cover
             options = {"movflags": "use_metadata_tags"} if keyed else {}
             with temporary.open("wb") as file, form.open(file, **options) as container:
                 self._add_tags(container, source, timeline, encoding.rate, target.mark)
@@ -130,8 +127,7 @@ class VideoFootage(Footage):
             for one in source.container.streams.video:
                 if others.get(one.index) and not tracks.is_cover(one):
                     self.notes.append(f"Note: the pictures of stream {one.index} are unchanged.")
-        if lost:
-            self.notes.append(f"Note: {target.path} could not keep {', '.join(lost)}.")
+        self.note_losses(lost)
 
     @property
     def _clock_start(self) -> Fraction:
@@ -175,9 +171,9 @@ class VideoFootage(Footage):
         tags = tracks.tags_of(source.container)
         key = next((key for key in tags if key.lower() == "comment"), "comment")
         # The user's own comment stays as it is. The file's seal then stands in for the mark.
-        if re.fullmatch(r"|.* by flowkit", tags.get(key, "")) and mark not in tags.get(key, ""):
+        if re.search("^$| by flowkit", tags.get(key, "")) and mark not in tags.get(key, ""):
             tags[key] = f"{tags.get(key, '')} {mark}".strip()
-        skipped = round(max(timeline.start - self._clock_start, 0) / self._step)
+        skipped = round((timeline.start - self._clock_start) / self._step) * timeline.is_cut
         if code := _timecode(tracks.timecode_of(source.container), skipped, 1 / self._step, rate):
             tags["timecode"] = code
         container.metadata.update(tags)
@@ -217,9 +213,9 @@ class VideoFootage(Footage):
         packets: Iterator[Any],
     ) -> None:
         """Write the pictures, and with each the other streams' packets up to its time."""
-        waiting, tick = next(packets), -1
+        (stream, encoder), waiting, tick = writer, next(packets), -1
 
-        def carry(until: float, is_last: bool = False) -> None:
+        def carry(until: Fraction | float, is_last: bool = False) -> None:
             nonlocal waiting
             while waiting is not None:
                 stamp = waiting.pts if waiting.dts is None else waiting.dts
@@ -235,8 +231,8 @@ class VideoFootage(Footage):
             carry(time)
             tick = max(round((time - timeline.start) * timeline.slowdown / encoding.tick), tick + 1)
             built = _built(frame, not encoding.keeps_header)
-            container.mux(encoding.packets(*writer, built, tick))
-        container.mux(encoding.packets(*writer, None))
+            container.mux(encoding.packets(stream, encoder, built, tick))
+        container.mux(encoding.packets(stream, encoder, None))
         end = time + 1 / encoding.rate / timeline.slowdown
         carry(end if math.isfinite(timeline.end) else math.inf, is_last=True)
         for track in filter(None, others.values()):

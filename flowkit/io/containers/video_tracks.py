@@ -4,7 +4,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,8 +19,8 @@ from flowkit.io.containers.video_formats import VideoFormat
 from flowkit.io.video import LONGEST_STEP, drained, video_stream
 
 _OF_THE_ENCODING = re.compile(
-    r"encoder|major_brand|minor_version|compatible_brands|vendor_id|timecode|alpha_mode"
-    r"|(duration|bps|number_of_\w+|_statistics_\w+|location(?=-))(-\w+)?|\w+_(umid|uid|ul)|uid",
+    r"major_brand|minor_version|compatible_brands|vendor_id|timecode|alpha_mode"
+    r"|(encoder|duration|bps|number_of_\w+|_statistics_\w+|location(?=-))(-\w+)?|\w+_(umid|uid|ul)|uid",
     re.IGNORECASE,
 )
 """Tags that describe the old file's bytes, or that a muxer makes from others."""
@@ -140,7 +140,7 @@ def add_track(
     return track
 
 
-def source_then_packets(path: Path, step: Fraction) -> Iterator[Any]:
+def source_then_packets(path: Path, step: Fraction) -> Generator[Any, None, None]:
     """The open video stream, then the others' packets, on a clock that runs on across any joins.
 
     As a generator, it keeps a failure to write from being reported as the source's.
@@ -249,6 +249,8 @@ def _sound(container: Any, decoder: Any, name: str, timeline: Timeline) -> tuple
     def convert(packet: Any) -> list[Any]:
         nonlocal graph, written, kind
         frames, packets = [], []
+        if packet and packet.pts is not None and packet.pts * packet.time_base < timeline.start - 1:
+            return []  # A second is enough for any decoder to settle.
         with suppress(av.InvalidDataError):  # A broadcast may start within a packet.
             frames = decoder.decode(packet)
         for frame in frames:
