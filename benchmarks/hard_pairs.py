@@ -217,27 +217,35 @@ def _ball(rng: _Random, shape: _Shape, mode: str) -> HardPair:
     """20 to 32 px wide, round or square, and 40 to 100 px on. Only the ball itself is scored."""
     images = _views(rng, shape, np.eye(3), _camera(rng, shape, mode, rng.choice([0, 2, 6])))
     side, angle = rng.integers(20, 33), rng.uniform(0, 2 * np.pi)
-    step = np.rint(rng.uniform(40, 100) * np.array([np.sin(angle), np.cos(angle)])).astype(int)
-    corner = rng.integers(np.maximum(-step, 0) + 4, shape - np.maximum(step, 0) - side - 4)
-    y, x = np.indices((side, side)) - (side - 1) / 2
-    inside = (side / 2 - np.hypot(x, y) + 0.5).clip(0, 1) if rng.random() < 0.7 else 1 + 0 * x
-    kind, colour = rng.integers(3), rng.uniform(0.1, 1, 3)
+    step = rng.uniform(40, 100) * np.array([np.cos(angle), np.sin(angle)])
+    room = np.array(shape[::-1]) - np.abs(step) - side - 8
+    centre = np.maximum(-step, 0) + side / 2 + 4 + rng.random(2) * room
+    kind, colour, power = rng.integers(3), rng.uniform(0.1, 1, 3), rng.choice([2, 2, 20])
+    y, x = np.indices((48, 48)) - 24
     if kind == 0:
-        skin = _views(rng, (150, 150), np.eye(3))[0][60 : 60 + side, 60 : 60 + side]
+        skin = _views(rng, (148, 148), np.eye(3))[0][50:98, 50:98]
     elif kind == 1:
         spots = ndimage.gaussian_filter(rng.normal(size=x.shape), rng.uniform(1, 3))
         skin = colour * (0.7 + 0.2 * spots / spots.std())[..., None]
     else:  # Plain, and lit from one side.
         skin = colour * (1 - 0.7 * np.hypot(x + side / 5, y + side / 5) / side)[..., None]
-    flow, places = np.full((*shape, 2), np.nan), (corner, corner + step)
-    boxes = [np.s_[top : top + side, left : left + side] for top, left in places]
-    # A ball that looks like the ground behind it cannot be seen to move.
-    if min(np.abs(images[k][boxes[k]] - skin).mean(axis=2).mean() for k in (0, 1)) < 0.1:
-        return _ball(rng, shape, mode)
-    for image, box in zip(images, boxes, strict=True):
-        image[box] += inside[..., None] * (skin - image[box])
-    flow[boxes[0]][inside == 1] = step[::-1]
-    return HardPair(*_stored(rng, images), flow)
+    inside = (side / 2 + 0.5 - np.linalg.norm([x, y], power, axis=0)).clip(0, 1)
+    poses = [
+        about_centre((49, 49), degrees, 1, place - 24)
+        for degrees, place in (
+            (0, centre),
+            (rng.choice([0, 1]) * rng.uniform(-5, 5), centre + step),
+        )
+    ]
+    flow = _flow(shape, poses[1] @ np.linalg.inv(poses[0]))
+    for image, pose in zip(images[::-1], poses[::-1], strict=True):
+        at = _places(shape, np.linalg.inv(pose))
+        layer = np.dstack([ndimage.map_coordinates(one, at) for one in np.dstack([skin, inside]).T])
+        change, covered = layer[..., 3:] * (layer[..., :3] - image), layer[..., 3] > 0.9
+        if np.abs(change[covered].mean(axis=1)).mean() < 0.1:  # It would be hard to see.
+            return _ball(rng, shape, mode)
+        image += change
+    return HardPair(*_stored(rng, images), np.where(covered[..., None], flow, np.nan))
 
 
 KINDS: dict[str, tuple[Callable[[_Random, _Shape, str], HardPair], tuple[str, ...], float]] = {

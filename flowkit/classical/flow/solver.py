@@ -8,6 +8,7 @@ import numpy as np
 
 from flowkit.classical.flow.blanks import without_noise_matches
 from flowkit.classical.flow.correspondence import Correspondence
+from flowkit.classical.flow.objects import add_lost_objects
 from flowkit.classical.flow.presets import FlowPreset
 from flowkit.classical.flow.rematch import rematched
 from flowkit.classical.job import Job
@@ -78,6 +79,8 @@ def dense_flow(found: Correspondence, job: Job, preset: FlowPreset, stages: Stag
         refiner = Refiner(
             *images, workers, tone, noise=noise, smoothness=smoothness, ignored=ignored
         )
+        if level == finest and preset.rematches:
+            add_lost_objects(field, refiner, workers)
         field = refiner.refine(field, preset.fine_warps if level == finest else preset.coarse_warps)
     flow, fit, wanted = field.flow, None, job.occlusion or job.confidence
     if wanted or preset.median_radius:

@@ -1,5 +1,7 @@
 """Variational refinement by warping, after Brox and others (2004), with median filters."""
 
+from functools import cached_property
+
 import numpy as np
 
 from flowkit.classical.matching.interpolation import Field
@@ -79,6 +81,11 @@ class Refiner:
             return self._own_weights
         weights = self._other_weights.warp(flow)[0].clip(0, 1)
         return weights if self._own_weights is None else weights * self._own_weights
+
+    @cached_property
+    def pair(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two images as they are compared: slightly blurred, and in the first one's tones."""
+        return self._first, self._second.warp(np.zeros((2, *self._first.shape[1:]), np.float32))
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         return mismatch(self._first, self._second.warp(flow, self._warped), self._workers)
