@@ -20,16 +20,23 @@ _MONTHS = "january february march april may june july august september october n
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth"
 _WORDS = {
     **{word: str(at) for at, word in enumerate(_ORDINALS.split(), 1)},
-    **{w[:n]: f"_{at:02}_" for at, w in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)},
+    **{w[:n]: f"/{at:02}/" for at, w in enumerate(_MONTHS.split(), 1) for n in (3, 4, 9)},
 }
-_UNIT = r"(?:(?<![a-z])(?:week|day|d|hour|hrs?|h|min|m|sec|s|ms)(?![a-z]))"
+_YEAR = r"(?:19|20)\d\d"
+_SPELLINGS = {
+    rf"(?<!\d)(\d\d?)[-_. ]?/(\d\d)/[-_. ]?({_YEAR})": r"\3-\2-\1",
+    rf"/(\d\d)/[-_. ]?(\d\d?),?[-_. ]({_YEAR})": r"\3-\1-\2",
+    rf"(?<!\d)(0[1-9]|[1-3]\d)(0[1-9]|[1-3]\d)({_YEAR})(?!\d)": r"\1-\2-\3",
+    "/": "_",
+}
+"""Dates with a month's name get the year first. Others that end in a year get separators."""
+_AMOUNT = r"(?:(?:week|day|hour)[-_ ]?\d+|(?<![a-z])[dh]\d+|\d+(?:d|hrs?|h|min|ms?|sec|s)(?![a-z]))"
 _TIME = (
-    r"(?:(?:19|20)\d\d[-_. ]+\d\d?(?:[-_. ]+\d\d?)?(?!\d)|\d{8,}(?![.,]?\d)"
-    r"|\d\d?(?:[-_.:;]+\d\d){2}|\d\d[-:]\d\d(?!\d)|\d+(?=_\d{9}))"
-    r"(?:(?:[-_.:;,t ]|at)*\d{2,}(?:\.\d+)?)*"
-    rf"|(?:(?:{_UNIT}[-_ ]?\d+|\d+{_UNIT})[-_ ]?){{2,}}\d*"
+    rf"(?:{_YEAR}[-_. ]+\d\d?(?:[-_. ]+\d\d?)?(?!\d)|{_YEAR}\d{{4}}(?!\d)|\d\d[-:]\d\d(?!\d)"
+    r"|(?:\d\d|(?<![a-z])\d)(?:[-_.:;]+\d\d){2})(?:(?:[-_.:;,t ]|at)*\d{2,}(?:\.\d+)?)*"
+    rf"|(?:{_AMOUNT}[-_ ]?){{2,}}\d*"
 )
-"""Numbers that carry into each other: a date, a clock, a timecode, seconds and nanoseconds."""
+"""Numbers that carry into each other: a date, a clock, a timecode, or days and hours."""
 _FIELD = re.compile(rf"({_TIME}|(?:-+(?!{_TIME}))?\+?\d+(?:[.,]\d+)*)")
 _MOSTLY = 2 / 3
 """A share of the frames. A part of their names with fewer values than this labels a series."""
@@ -99,6 +106,8 @@ def template(path: Path) -> str:
 def _plain(path: Path) -> str:
     """The stem, with months, ordinals and a 12-hour clock as plain numbers."""
     stem = re.sub(r"[a-z]+", lambda w: _WORDS.get(w[0], w[0]), path.stem.casefold())
+    for spelling, plain in _SPELLINGS.items():
+        stem = re.sub(spelling, plain, stem)
     return re.sub(
         r"(?<!\d)(\d\d?)((?:[-_.:]?\d\d){0,2})[-_\s]?([ap])\.?m(?![a-z])",
         lambda clock: f"{int(clock[1]) % 12 + 12 * (clock[3] == 'p'):02}{clock[2]}",
@@ -147,6 +156,11 @@ def _by_numbers(files: list[Path], images: list[Path]) -> Series:
         for before, texts in zip(parts[::2], parts[1::2], strict=False)
         if len(set(texts)) > 1
     ]
+    if len(fields) == 2 and len(set(fields[0])) < len(files):
+        (whole, *_), (fraction, *_) = map(max, fields)
+        is_bare = re.search(r"(?<![a-z\d])\d+_\d", _plain(files[0]))  # Unlike `cam1_`.
+        if 1e9 <= whole < 5e9 or (is_bare and 1e8 <= fraction < 1e9):  # Seconds and nanoseconds.
+            fields = [[one + other for one, other in zip(*fields, strict=True)]]
     fields.sort(key=lambda values: len(set(values)))
     keys = [values for values in fields if len(set(values)) == len(files)]
     labels = [
@@ -206,11 +220,15 @@ def _values(texts: Sequence[str], before: str, files: list[Path]) -> _Values:
 def _check_time(times: _Values, example: str, files: list[Path]) -> None:
     """Refuse times whose numbers may not run from the largest unit to the smallest."""
     columns = list(map(set, zip(*times, strict=False)))
+    years = [at for at, column in enumerate(columns) if min(column) >= 1900 and max(column) < 2100]
+    if years and years[0] > 2:  # A constant number may stand before the date.
+        columns = columns[years[0] - 2 :]
     is_timecode = len(columns) == 4 and max(columns[2]) < 60
     if not is_timecode and re.match(r"\d\d?[-_.]+\d\d?(?!\d)", example):
         smaller, larger = sorted(map(max, columns[:2]))
         is_date = smaller <= 12 and larger <= 31 and 0 not in columns[0] | columns[1]
-        if is_date and sum(len(column) > 1 for column in columns[:3]) > 1:
+        has_seconds = len(columns) > 2 and len(columns[2]) > 2 and max(columns[2]) < 60
+        if is_date and not has_seconds and sum(len(column) > 1 for column in columns[:3]) > 1:
             raise _unclear(files, "their dates do not start with the year")
     if max(columns[0]) < 24 and any(b - a > 12 for a, b in pairwise(sorted(columns[0]))):
         raise _unclear(files, "their clock may pass midnight")

@@ -263,6 +263,8 @@ def _sound(container: Any, decoder: Any, name: str, timeline: Timeline) -> tuple
         if graph and packet is None:
             graph.push(None)
         for frame in drained(graph) if graph else ():
+            if written >= (timeline.end - timeline.start) * timeline.slowdown * rate:
+                continue
             frame.pts, frame.time_base = written, Fraction(1, rate)
             written += frame.samples
             packets += stream.encode(frame)
