@@ -32,7 +32,7 @@ SUBFOLDERS = (
     *(side + role for side in (BACKWARD, "right") for role in ("", *(f"_{r}" for r in _ROLES))),
 )
 """The folders beside the results. None of them holds forward results."""
-_CHOICES = ("pattern", "every", "start", "end", "scale")
+_CHOICES = ("pattern", "every", "start", "end", "scale", "axes")
 """The settings that are arguments of `Frames`."""
 
 
@@ -198,7 +198,9 @@ def _choices(frames: Frames) -> dict[str, Any]:
         else None
         for bound in (chosen.start, chosen.end)
     )
-    values = zip(_CHOICES, (frames.pattern, chosen.every, start, end, frames.scale), strict=True)
+    values = zip(
+        _CHOICES, (frames.pattern, chosen.every, start, end, frames.scale, frames.axes), strict=True
+    )
     return {key: value for key, value in values if value not in (None, 1)}
 
 

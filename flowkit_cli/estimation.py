@@ -67,6 +67,7 @@ def _run_pair(solver: ChosenMethod, request: Request, second: Path) -> _Summary:
     sequence_only = (
         "pattern",
         "right_pattern",
+        "axes",
         "every",
         "start",
         "end",
@@ -235,6 +236,7 @@ def _run_sequence(solver: ChosenMethod, request: Request) -> _Summary:
 def _sequence(solver: ChosenMethod, request: Request) -> SequenceRun:
     selection: dict[str, Any] = {
         "every": request.every or 1,
+        "axes": request.axes,
         "start": request.start,
         "end": request.end,
         "scale": 1 if request.scale is None else request.scale,

@@ -46,6 +46,9 @@ Threads = Annotated[int | None, option("--threads", "N", "Default: every core.",
 Pattern = Annotated[
     str | None, option("--pattern", "GLOB", "Take only these frames of a folder: 'left_*'.")
 ]
+Axes = Annotated[
+    str | None, option("--axes", "TCYX", "Name a stack's axes, where its file does not.")
+]
 Images = Annotated[
     tuple[Path, Path] | None,
     option("--images", "FIRST SECOND", "The two images behind a single file."),

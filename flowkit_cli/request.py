@@ -61,6 +61,9 @@ Pattern = Annotated[
     str | None,
     option("--pattern", "GLOB", "Take only these files of a folder: 'cam1_*'.", group=SEQUENCES),
 ]
+Axes = Annotated[
+    str | None, option("--axes", "TCYX", "Name a stack's axes, if it does not.", group=SEQUENCES)
+]
 Every = Annotated[
     int | None, option("--every", "N", "Take every Nth frame.", least=1, group=SEQUENCES)
 ]
@@ -108,6 +111,7 @@ class Request:
     both: bool = False
     file_format: str | None = None
     pattern: str | None = None
+    axes: str | None = None
     right_pattern: str | None = None
     every: int | None = None
     start: str | None = None

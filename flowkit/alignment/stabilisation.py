@@ -13,12 +13,15 @@ from scipy.ndimage import gaussian_filter1d
 from flowkit.imageops.geometry import projected
 
 _ROUNDS = 12
+"""Of reweighting. The last two remove sway."""
 _TERMS = 8
+"""Of the series for a matrix's logarithm and exponential."""
 _SHORTEST_INTERVAL = 0.003
 """In radians at the cutoff. Frames that lie closer would make the equations singular."""
 _LARGEST_CORRECTION = 0.2
 """In half-heights of the frame: beyond it, the camera is followed and not cropped for."""
 _LARGEST_ZOOM = 1.5
+"""Beyond this factor, repeating the edge costs less than the crop."""
 _INTENDED = 0.5
 """Acceleration at the cutoff, or slower sway, beyond this share of the shake counts as intended."""
 _CALMER = 3.5
@@ -55,17 +58,17 @@ def _corrections(steps: np.ndarray, times: np.ndarray, cutoff: float) -> np.ndar
     before, after = intervals[:-1], intervals[1:]
     stencil = np.array([after, -before - after, before]) * 2 / (before * after * (before + after))
     stencil = stencil[..., None] / cutoff**2
-    for turn in range(_ROUNDS):
-        # Turns and shifts do not commute, so the path is summed from the steps that the
+    for done in range(_ROUNDS):
+        # Rotations and shifts do not commute, so the path is summed from the steps that the
         # corrections so far leave, and those corrections are added back.
         moved = _exp(shake.reshape(-1, 3, 3))
         left = np.linalg.solve(moved, steps @ np.concatenate([moved[:1], moved[:-1]]))
         path = np.cumsum(_log(left).reshape(count, 9), axis=0) + shake
         shake = _residuals(path, stencil, stiffness, fidelity)
         usual = 1.5 * np.median(np.abs(shake), axis=0) + 1e-9
-        if turn < _ROUNDS - 2:
-            bend = _bend(path - shake, stencil) / (_INTENDED * usual)
-            stiffness = 1 / np.sqrt(1 + bend**2)
+        if done < _ROUNDS - 2:
+            curvature = _curvature(path - shake, stencil) / (_INTENDED * usual)
+            stiffness = 1 / np.sqrt(1 + curvature**2)
             fidelity *= np.maximum(np.abs(shake) / _LARGEST_CORRECTION, 1) ** 4
         else:
             sway = _residuals(path, stencil * _CALMER**2, np.ones_like(stiffness), fidelity) - shake
@@ -75,27 +78,27 @@ def _corrections(steps: np.ndarray, times: np.ndarray, cutoff: float) -> np.ndar
     return shake.reshape(-1, 3, 3)
 
 
-def _bend(path: np.ndarray, stencil: np.ndarray) -> np.ndarray:
+def _curvature(path: np.ndarray, stencil: np.ndarray) -> np.ndarray:
     return stencil[0] * path[:-2] + stencil[1] * path[1:-1] + stencil[2] * path[2:]
 
 
 def _residuals(
     path: np.ndarray, stencil: np.ndarray, stiffness: np.ndarray, fidelity: np.ndarray
 ) -> np.ndarray:
-    """For each column, the r that minimises Σ fidelity·r² + Σ stiffness·bend(path − r)²."""
-    bands, pull = np.zeros((3, *path.shape)), np.zeros(path.shape)
+    """For each column, the r that minimises Σ fidelity·r² + Σ stiffness·curvature(path − r)²."""
+    bands, right_side = np.zeros((3, *path.shape)), np.zeros(path.shape)
     bands[0] = fidelity
     for one in range(3):
         rows = slice(one, len(path) - 2 + one)
-        pull[rows] += stiffness * stencil[one] * _bend(path, stencil)
+        right_side[rows] += stiffness * stencil[one] * _curvature(path, stencil)
         for other in range(one, 3):
             bands[other - one, rows] += stiffness * stencil[one] * stencil[other]
-    columns = zip(np.moveaxis(bands, 2, 0), pull.T, strict=True)
+    columns = zip(np.moveaxis(bands, 2, 0), right_side.T, strict=True)
     return np.column_stack([solveh_banded(*system, lower=True) for system in columns])
 
 
 def _log(matrices: np.ndarray) -> np.ndarray:
-    """By the series of the inverse hyperbolic tangent, which holds for turns of up to 90°."""
+    """By the series of the inverse hyperbolic tangent, which holds for rotations of up to 90°."""
     matrices = matrices / np.cbrt(np.linalg.det(matrices))[:, None, None]
     term = np.linalg.solve(matrices + np.eye(3), matrices - np.eye(3))
     total, squared = term, term @ term

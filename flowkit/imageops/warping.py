@@ -17,7 +17,8 @@ _BAND = 32
 """Rows that are resampled and then rounded together, while they are in the cache."""
 _TAPS = 8
 """Samples that the widest interpolation weighs along each axis: one short vector."""
-_PHASES = 2048
+_PHASE_BITS = 11
+_PHASES = 1 << _PHASE_BITS
 """Positions between two samples that have their own weights, so errors are under 0.0003 px."""
 _DONE = 1 << 30
 """An index beyond any image, for the lanes of a vector that have their value."""
@@ -190,13 +191,21 @@ def _sample(
                 continue
             at_x = int(min(max(x, 0), last_x) * _PHASES + 0.5)
             at_y = int(min(max(y, 0), last_y) * _PHASES + 0.5)
-            left, top, phase = at_x // _PHASES + 1, at_y // _PHASES + 1, at_y % _PHASES
-            near = padded[top + 3 + 2 * phase // _PHASES, left + 3 + at_x % _PHASES * 2 // _PHASES]
-            sums = read(table, (0, 0), _TAPS) * 0
+            left, top = (at_x >> _PHASE_BITS) + 1, (at_y >> _PHASE_BITS) + 1
+            across, phase = read(table, (at_x & _PHASES - 1, 0), _TAPS), at_y & _PHASES - 1
+            half = _PHASES // 2
+            near = padded[(at_y + half >> _PHASE_BITS) + 4, (at_x + half >> _PHASE_BITS) + 4]
+            sums, down = across * 0, read(table, (phase, 0), _TAPS)
             for k in range(_TAPS):
-                change = read(padded, (top + k, left), _TAPS) - near
-                sums += where(abs(change) < np.inf, change, 0) * table[phase, k]
-            out[row, column] = near + total(sums * read(table, (at_x % _PHASES, 0), _TAPS))
+                sums += (read(padded, (top + k, left), _TAPS) - near) * down[k]
+            value = total(sums * across)
+            if not np.isfinite(value):
+                sums = across * 0
+                for k in range(_TAPS):
+                    change = read(padded, (top + k, left), _TAPS) - near
+                    sums += where(abs(change) < np.inf, change, 0) * down[k]
+                value = total(sums * across)
+            out[row, column] = near + value
 
 
 def warped(
@@ -259,7 +268,7 @@ def resample(
     """Fill `out`, whose first pixel is (left, top), from an (H, W) float32 plane.
 
     Gathering is slow, so pixels whose taps lie side by side are served by whole-vector reads:
-    once or twice for a vector under a slight turn, and at worst once for each lane.
+    once or twice for a vector under a slight rotation, and at worst once for each lane.
     """
     height, width = plane.shape
     pixels, lanes, steps = plane.ravel(), ramp(np.int32, LANES), ramp(np.float32, LANES)

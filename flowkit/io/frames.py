@@ -28,6 +28,7 @@ from flowkit.io.stacks import Stack, is_stack, set_files
 from flowkit.io.video import Video, is_video, is_video_name
 
 _DIGESTED_BYTES = 2**20
+"""Fixed by the records that hold such a digest."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,9 @@ class Frames:
         self.selection = FrameSelection.parse(every, start, end, timed=self.kind == "video")
         if not 0 < scale <= 1:
             raise InputError(f"{setting('scale')} must be above 0 and at most 1, not {scale:g}")
-        self.pattern, self.scale = pattern, scale
+        self.pattern, self.scale, self.axes = pattern, scale, axes
+        if axes is not None and self.kind != "stack":
+            raise InputError(f"{source}: {setting('axes')} is for a stack, not for a {self.kind}")
         self.names: list[str] = []
         """What each of a folder's or a list's `files` is called as a frame. No two are alike."""
         self._in_doubt = False

@@ -1,6 +1,6 @@
 """Photographs in, pictures out.
 
-imageio writes 8-bit pictures. The rest goes round it: it cuts 16 bits to 8, and drops tags.
+imageio reads JPEG and writes 8-bit pictures. The rest goes round it: it cuts 16 bits to 8.
 """
 
 import io
@@ -175,7 +175,12 @@ def _read_with_pillow(stream: BinaryIO) -> np.ndarray:
     if picture.format not in ("MPO", "TIFF", "PSD") and getattr(picture, "n_frames", 1) > 1:
         raise InputError("it is an animation, not one image")
     image = _deep_samples(picture, stream)
-    if image is None:
+    if picture.format == "JPEG" and picture.mode in ("L", "RGB"):
+        import imageio.v3 as iio
+
+        stream.seek(0)
+        image = iio.imread(stream.read(), plugin="pillow")
+    elif image is None:
         picture.load()  # This turns a TIFF upright and removes its orientation tag.
         plain = "L" if picture.mode in ("1", "LA") else "RGB"
         keep = picture.mode in ("L", "RGB", "RGBA", "F") or picture.mode.startswith("I")

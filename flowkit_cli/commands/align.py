@@ -11,7 +11,7 @@ from flowkit.alignment.settings import MOTIONS, SMOOTHING
 from flowkit.core.errors import InputError
 from flowkit.core.samples import INTERPOLATIONS
 from flowkit.core.text import counted, some_of
-from flowkit_cli.options import Json, Pattern, Threads, one_of, option
+from flowkit_cli.options import Axes, Json, Pattern, Threads, one_of, option
 from flowkit_cli.terminal import ProgressBar, announcing_compilation, print_json, print_lines, say
 
 SCHEMA = "flowkit.alignment/1"
@@ -64,9 +64,7 @@ def command(
             "--interpolation", None, "Default: nearest for labels, cubic for video, else lanczos."
         ),
     ] = None,
-    axes: Annotated[
-        str | None, option("--axes", "TCYX", "Name a stack's axes, where its file does not.")
-    ] = None,
+    axes: Axes = None,
     pattern: Pattern = None,
     threads: Threads = None,
     overwrite: Annotated[

@@ -109,6 +109,7 @@ def command(
     lighting: Lighting = None,
     file_format: shared.Format = None,
     pattern: shared.Pattern = None,
+    axes: shared.Axes = None,
     right_pattern: RightPattern = None,
     every: shared.Every = None,
     start: shared.Start = None,

@@ -49,6 +49,7 @@ def command(
     both: shared.Both = False,
     file_format: shared.Format = None,
     pattern: shared.Pattern = None,
+    axes: shared.Axes = None,
     every: shared.Every = None,
     start: shared.Start = None,
     end: shared.End = None,

@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, PngImagePlugin
 
-from flowkit import InputError, read_image
+from flowkit import InputError, read_flow, read_image
 from flowkit.alignment.run import align
 from flowkit.alignment.transforms import Transforms
 from flowkit.io.containers.base import OutputFrame, Target
@@ -231,6 +231,11 @@ def test_unnamed_axes_are_asked_for(cli):
     tifffile.imwrite("a.tif", np.array([drifting(), drifting(seed=1)]))
     assert "--axes, such as CTYX" in cli("align", "a.tif", "-o", "b.tif").err
     assert cli("align", "a.tif", "-o", "b.tif", "--axes", "CTYX").code == 0
+    assert (
+        cli("filterflow", "a.tif", "--axes=CTYX", "--end=1", "--preset=fast", "-o", "flow").code
+        == 0
+    )
+    assert abs(read_flow("flow/frame_000000.flo")[0, 0] - DRIFT[1, :2, 2]).max() < 0.5
     aligned = inner(tifffile.imread("b.tif"))
     assert np.abs(aligned - aligned[:, :1]).max() < 20
 

@@ -7,7 +7,7 @@ import io
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -103,12 +103,14 @@ def read_directory(tiff: Tiff, offset: int, depth: int = 0) -> Directory:
 
 def segments_of(tiff: Tiff, page: Any) -> list[bytes]:
     """A page's strips or tiles, still encoded."""
-    lengths = [page.nbytes] if page.is_final else page.databytecounts
-    segments = list(map(tiff.read, page.dataoffsets, lengths))
-    if page.is_final and len(page.databytecounts) > 1:
-        ends = list(accumulate(page.databytecounts))
-        return [segments[0][start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
-    return segments
+    if page.is_final:
+        return _strips(tiff.read(page.dataoffsets[0], page.nbytes), page)
+    return list(map(tiff.read, page.dataoffsets, page.databytecounts))
+
+
+def _strips(content: bytes, page: Any) -> list[bytes]:
+    ends = [*accumulate(page.databytecounts[:-1]), len(content)]
+    return [content[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def encode(samples: np.ndarray, page: Any, directory: Directory) -> tuple[list[bytes], bool]:
@@ -119,6 +121,11 @@ def encode(samples: np.ndarray, page: Any, directory: Directory) -> tuple[list[b
     import tifffile
 
     samples = as_stored(samples, page.tags.valueof(ORIENTATION_TAG, 1))
+    stored = np.moveaxis(samples, 2, 0) if page.axes == "SYX" else samples
+    if page.is_final and stored.shape == page.shape:  # Plain samples need no encoder.
+        return _strips(
+            stored.astype(page.dtype.newbyteorder(directory.order)).tobytes(), page
+        ), True
     tall = page.rowsperstrip < page.imagelength
     is_jpeg, bands = page.compression in JPEG_COMPRESSIONS, page.samplesperpixel
     colour = (
@@ -148,7 +155,6 @@ def encode(samples: np.ndarray, page: Any, directory: Directory) -> tuple[list[b
         coding["subsampling"] = (
             (page.subsampling if page.photometric == 6 else (1, 1)) if colour else None
         )
-    stored = np.moveaxis(samples, 2, 0) if page.axes == "SYX" else samples
     buffer, kept = io.BytesIO(), True
     try:
         if page.compression in _FAXES:
