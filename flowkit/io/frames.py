@@ -85,7 +85,7 @@ class Frames:
         listed = None
         if not isinstance(source, str | os.PathLike):
             listed = list(map(Path, source))
-            source = os.path.commonpath([path.absolute().parent for path in listed] or ["."])
+            source = os.path.commonpath([path.absolute().parent for path in listed] or [Path()])
         self.source = Path(source)
         self.kind = kind_of_sequence(self.source)
         if self.kind == "folder" and self.source.is_file():

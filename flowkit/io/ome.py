@@ -45,6 +45,8 @@ def planes_in(document: Any, tiff: Tiff) -> list[dict[Place, Page]]:
     root = document.documentElement
     own = root.getAttribute("UUID")
     own = own if own and own in tiff.first.description[:2000] else None
+    # With one file named, that is this one, even if it has been renamed.
+    alone = len({link.getAttribute("FileName") for link in _all(root, "UUID")}) < 2
     images = []
     for pixels in _all(root, "Pixels"):
         order = pixels.getAttribute("DimensionOrder")[:1:-1]
@@ -53,7 +55,7 @@ def planes_in(document: Any, tiff: Tiff) -> list[dict[Place, Page]]:
         pages = {}
         for run in _all(pixels, "TiffData"):
             path = tiff.path
-            for link in _all(run, "UUID"):
+            for link in () if alone else _all(run, "UUID"):
                 name = Path(link.getAttribute("FileName")).name
                 if name and (not link.firstChild or link.firstChild.data.strip() != own):
                     path = path.with_name(name)

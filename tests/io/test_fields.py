@@ -99,7 +99,7 @@ def test_what_a_format_cannot_hold_is_refused_and_the_old_file_kept(tmp_path, wr
 
 
 @pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
-def test_every_truncation_is_refused(tmp_path, suffix):
+def test_every_truncation_is_refused(tmp_path, capfd, suffix):
     path = tmp_path / f"a{suffix}"
     write_flow(path, np.ones((3, 4, 2)))
     content = path.read_bytes()
@@ -108,6 +108,7 @@ def test_every_truncation_is_refused(tmp_path, suffix):
         path.write_bytes(content[:length])
         with pytest.raises(InputError, match=path.name):
             read_flow(path)
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("suffix", FLOW_SUFFIXES)

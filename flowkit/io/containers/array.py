@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from flowkit.core.errors import InputError, setting
+from flowkit.core.limits import MIN_SIDE
 from flowkit.core.samples import Plane, is_mosaic, split
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target, rejoined
 from flowkit.io.pixels import for_matching
@@ -16,9 +17,11 @@ class ArrayFootage(Footage):
     """A (T, H, W) or (T, H, W, C) array. What is written becomes `written`, and no file."""
 
     def __init__(self, frames: np.ndarray, channel: int | None) -> None:
-        if frames.ndim not in (3, 4) or frames.dtype.kind not in "buif" or not frames.size:
+        fits = frames.ndim in (3, 4) and frames.size and min(frames.shape[1:3]) >= MIN_SIDE
+        if not fits or frames.dtype.kind not in "buif":
             raise InputError(
-                f"frames are (T, H, W) or (T, H, W, C), not {frames.dtype} {frames.shape}"
+                f"frames are (T, H, W) or (T, H, W, C), with sides of {MIN_SIDE} or more, "
+                f"not {frames.dtype} {frames.shape}"
             )
         if channel and channel > (channels := np.atleast_3d(frames[0]).shape[2]):
             raise InputError(

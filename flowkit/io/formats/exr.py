@@ -1,6 +1,7 @@
 """OpenEXR. Flow lies in R and G, in pixels, with v downward; disparity in Y."""
 
 import io
+import struct
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -19,6 +20,7 @@ def read_parts(stream: BinaryIO) -> list[tuple[dict[str, Any], dict[str, np.ndar
     import OpenEXR
 
     with decoding("OpenEXR"):
+        _check_complete(stream)
         stream.seek(0)
         headers = [part.header for part in OpenEXR.File(stream, header_only=True).parts]
         corners = np.array(
@@ -33,11 +35,8 @@ def read_parts(stream: BinaryIO) -> list[tuple[dict[str, Any], dict[str, np.ndar
         for part in file.parts:
             start, stop = part.header["dataWindow"]
             margins = np.transpose([start - first, last - stop])[::-1]
-            if any(
-                one.pixels.dtype == object or one.xSampling * one.ySampling > 1
-                for one in part.channels.values()
-            ):
-                raise InputError("deep and subsampled OpenEXR channels are not supported")
+            if any(one.xSampling * one.ySampling > 1 for one in part.channels.values()):
+                raise InputError("subsampled OpenEXR channels are not supported")
             header = {
                 key: value
                 for key, value in part.header.items()
@@ -48,6 +47,28 @@ def read_parts(stream: BinaryIO) -> list[tuple[dict[str, Any], dict[str, np.ndar
                 (header, {name: np.pad(one.pixels, margins) for name, one in part.channels.items()})
             )
         return parts
+
+
+def _check_complete(stream: BinaryIO) -> None:
+    """Its last chunk must be whole. The library would print a line for each one that is missing."""
+    stream.seek(0)
+    content, at = stream.read(), 8
+    if not content.startswith(SIGNATURE) or content[5] & 8:
+        raise InputError("not an OpenEXR file, or a deep one")
+    is_tiled, several = content[5] & 2, bool(content[5] & 16)
+    while content[at] or (several and content[at + 1]):
+        at = content.index(0, content.index(0, at + 1) + 1) + 1  # Past a name and a type.
+        at += 4 + struct.unpack_from("<I", content, at)[0]
+    start = at + 1 + several
+    first, last = len(content) + 1, 0
+    while start < first:  # The table ends where the first chunk begins.
+        (offset,) = struct.unpack_from("<Q", content, start)
+        first, last, start = min(first, offset), max(last, offset), start + 8
+    # In a file of several parts, a chunk's own header depends on its part.
+    at = last + (16 if is_tiled else 4)
+    end = at if several or at + 4 > len(content) else at + struct.unpack_from("<I", content, at)[0]
+    if not first or end + 4 > len(content):
+        raise InputError("truncated OpenEXR")
 
 
 def encode_parts(parts: list[tuple[dict[str, Any], dict[str, np.ndarray]]]) -> bytes:
