@@ -147,6 +147,6 @@ def test_scenes_are_cached_by_their_settings_and_mended(tmp_path, source):
     ]
     frames = np.array(plain.pairs[0].load())
     assert not np.array_equal(frames[0], plain.validation[0][1]().first)
-    [stored] = tmp_path.glob("cache/v1/*.npy")
+    [stored] = tmp_path.glob("cache/*/*.npy")
     stored.write_bytes(stored.read_bytes()[:999])
     assert np.array_equal(plain.pairs[0].load(), frames)

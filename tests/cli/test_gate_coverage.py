@@ -38,7 +38,7 @@ def link_to_nothing(path):
     ("lose", "cause"),
     [
         (Path.unlink, "swapped?"),
-        (lambda path: path.rename(path.with_suffix(".flo5")), "b.flo5 is in none of the formats"),
+        (lambda path: path.rename(path.with_suffix(".mat")), "b.mat is in none of the formats"),
         (lambda path: link_to_nothing(path.parent), "deep/b"),
     ],
 )
