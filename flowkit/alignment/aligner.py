@@ -4,14 +4,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.registration import Follower, first_usable, mean_of
-from flowkit.alignment.settings import SMOOTHING, AlignSettings
+from flowkit.alignment.settings import AlignSettings
 from flowkit.alignment.transforms import Transforms, nodes_of
 from flowkit.classical.affine.registration import Reference
 from flowkit.core.errors import NoMatchError, naming
@@ -53,7 +51,7 @@ class Aligner:
 
     def transforms(self, reference: np.ndarray | None) -> Transforms:
         """Onto `reference`, or else onto what the settings name."""
-        found = self._stabilised() if self._settings.to == "smooth" else self._registered(reference)
+        found = self._registered(reference)
         matrices = np.linalg.solve(self._to_square, found.matrices @ self._to_square)
         return replace(found, matrices=matrices / matrices[:, 2:, 2:])
 
@@ -124,28 +122,6 @@ class Aligner:
             return Warp(matrix, size)
 
         return locate
-
-    def _stabilised(self) -> Transforms:
-        from flowkit.alignment.stabilisation import stabilised
-
-        motion: Any = self._settings.motion
-        smoothing, size = self._settings.smoothing or SMOOTHING, self._footage.size
-        square = self._square_size(size)
-        matrices: list[np.ndarray] = []
-        unaligned, cuts, zoom = [], [], 1.0
-        for series in range(self._footage.series):
-            self._series = series
-            path = tracked(
-                self._frames("Tracking"), square, motion, self._ignore, self._workers.threads
-            )
-            unaligned += [len(matrices) + at for at in path.unaligned]
-            cuts += [len(matrices) + at for at in path.cuts]
-            steps, times = np.array(path.steps), np.array(path.times)
-            for start, stop in pairwise([0, *path.cuts, len(steps)]):
-                shot, enlarged = stabilised(steps[start:stop], times[start:stop], square, smoothing)
-                matrices.extend(shot)
-                zoom = max(zoom, enlarged)
-        return Transforms(np.array(matrices), size, size, unaligned, cuts, zoom)
 
     def _prepare(self, image: np.ndarray) -> Reference:
         motion: Any = "affine" if self._settings.motion == "flow" else self._settings.motion

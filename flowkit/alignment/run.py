@@ -55,6 +55,7 @@ def align(
     to: PathLike | np.ndarray | None = None,
     motion: str | None = None,
     smoothing: float | None = None,
+    max_zoom: float | None = None,
     channel: int | None = None,
     ignore: PathLike | np.ndarray | None = None,
     pattern: str | None = None,
@@ -78,8 +79,11 @@ def align(
         "first" (the default), "mean", "smooth", or an image or its path.
     motion
         "translation", "rigid" (the default), "similarity", "affine", "homography" or "flow".
+        Under "smooth" the default is "flow", which also removes wobble and rolling shutter.
     smoothing
         Under "smooth", motion that repeats within this many seconds is shake. Default: 2.5.
+    max_zoom
+        Under "smooth", the most by which a shot is enlarged to hide its edges. Default: 1.2.
     channel
         The one channel of a stack or an array that is compared, from 1. By default, all.
     ignore
@@ -121,7 +125,9 @@ def align(
     ((2, 96, 96), -3)
     """
     name = "array" if isinstance(to, np.ndarray) else to and str(to)
-    given = {"to": name, "motion": motion, "smoothing": smoothing, "channel": channel}
+    motion = motion or ("flow" if name == "smooth" else None)
+    given = {"to": name, "motion": motion, "channel": channel}
+    given |= {"smoothing": smoothing, "max_zoom": max_zoom}
     given = {name: value for name, value in given.items() if value is not None}
     settings = AlignSettings(**given)  # type: ignore[arg-type]
     if apply and (unused := [*given, *["ignore"][: ignore is not None]]):
@@ -151,8 +157,12 @@ def align(
     )
     check_replaceable(outputs, overwrite=overwrite, mark=ALIGNED)
 
-    notes = []
-    if not found:
+    notes: list[str] = []
+    if settings.to == "smooth":
+        from flowkit.alignment.stabilisation import stabilised
+
+        found = stabilised(footage, settings, mask, threads, progress)
+    elif not found:
         with Workers(threads) as workers:
             aligner = Aligner(footage, settings, workers, progress, mask)
             found, notes = aligner.transforms(file), aligner.notes

@@ -11,6 +11,8 @@ TARGETS = ("first", "mean", "smooth")
 MOTIONS = (*MATRIX_MOTIONS, "flow")
 SMOOTHING = 2.5
 """Seconds. A hand shakes faster than this, and a pan is slower."""
+MAX_ZOOM = 1.2
+"""A factor. It hides a twelfth of the frame on each side, which is enough for a walk."""
 
 
 @dataclass(frozen=True)
@@ -20,19 +22,17 @@ class AlignSettings(Checked):
     motion: str = "rigid"
     smoothing: Annotated[float, 0.1, 60] | None = None
     """Motion that repeats within this many seconds is shake. None is `SMOOTHING`."""
+    max_zoom: Annotated[float, 1, 2] | None = None
+    """The most by which stabilisation may enlarge a shot. None is `MAX_ZOOM`."""
     channel: Annotated[int, 1, 10_000] | None = None
     """The channel of a stack that is compared, from 1. None is the mean of them all."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice(setting("motion"), self.motion, MOTIONS)
-        if self.to == "smooth" and self.motion == "flow":
-            raise InputError(
-                f"{setting('to')} smooth stabilises the camera, so it needs a {setting('motion')} "
-                f"of {', '.join(MATRIX_MOTIONS)}"
-            )
-        if self.to != "smooth" and self.smoothing is not None:
-            raise InputError(f"{setting('smoothing')} is for {setting('to')} smooth")
+        for name in ("smoothing", "max_zoom"):
+            if self.to != "smooth" and getattr(self, name) is not None:
+                raise InputError(f"{setting(name)} is for {setting('to')} smooth")
 
     def describe(self) -> dict[str, Any]:
         """As plain JSON values."""

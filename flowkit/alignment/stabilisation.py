@@ -6,11 +6,20 @@ the acceleration is more than the shake could cause, so a pan may start and stop
 removed too, wherever it is small beside the shake.
 """
 
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from typing import Any
+
 import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d
 
+from flowkit.alignment.camera_path import tracked
+from flowkit.alignment.settings import SMOOTHING, AlignSettings
+from flowkit.alignment.transforms import Transforms
+from flowkit.core.types import Progress
 from flowkit.imageops.geometry import projected
+from flowkit.io.containers.base import Footage, SourceFrame
 
 _ROUNDS = 12
 """Of reweighting. The last two remove sway."""
@@ -29,6 +38,35 @@ _CALMER = 3.5
 
 
 def stabilised(
+    footage: Footage,
+    settings: AlignSettings,
+    ignore: np.ndarray | None,
+    threads: int,
+    progress: Progress,
+) -> Transforms:
+    """Each shot and each stage position is stabilised on its own."""
+    motion: Any = "rigid" if settings.motion == "flow" else settings.motion
+    size, matrices, unaligned, cuts, zoom = footage.size, [], [], [], 1.0
+
+    def frames() -> Iterator[SourceFrame]:
+        for frame in footage:
+            progress("Tracking", frame.index, footage.count)
+            yield frame
+
+    for _, series in groupby(frames(), lambda frame: frame.series):
+        path = tracked(series, size, motion, ignore, threads)
+        unaligned += [len(matrices) + at for at in path.unaligned]
+        cuts += [len(matrices) + at for at in path.cuts]
+        steps, times = np.array(path.steps), np.array(path.times)
+        for start, stop in pairwise([0, *path.cuts, len(steps)]):
+            part = slice(start, stop)
+            shot, enlarged = _shot(steps[part], times[part], size, settings.smoothing or SMOOTHING)
+            matrices.extend(shot)
+            zoom = max(zoom, enlarged)
+    return Transforms(np.array(matrices), size, size, unaligned, cuts, zoom)
+
+
+def _shot(
     steps: np.ndarray, times: np.ndarray, size: tuple[int, int], smoothing: float
 ) -> tuple[np.ndarray, float]:
     """For one shot, each frame's matrix from the output, and the zoom that they include.

@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import flowkit
 from flowkit.core.errors import InputError, naming
@@ -51,13 +53,8 @@ class Transforms:
         corners = np.array([[0, 1, 0, 1], [0, 0, 1, 1]]) * np.array(self.size)[:, None]
         moved = np.abs(projected(matrix, corners) - corners).max() > _UNMOVED
         if self.fields is not None and np.abs(nodes := self.fields[index]).max() > _UNMOVED:
-            # Mirrored through the border's values, a field keeps its slope up to the edge.
-            padded = np.pad(nodes, ((1, 1), (1, 1), (0, 0)), "reflect", reflect_type="odd")
-            across, down = (np.array(nodes.shape[1::-1]) - 1) / np.maximum(
-                np.subtract(self.size, 1), 1
-            )
-            to_nodes = np.array([[across, 0, 1], [0, down, 1]])
-            flow = warped(padded, to_nodes, Workers(1), self.size[::-1], None)
+            down, across = map(node_weights, nodes.shape[:2], self.size[::-1])
+            flow = np.array([down @ (across @ part).T for part in nodes.T]).transpose(1, 2, 0)
         elif not moved and self.size == self.frame_size:
             return None
         return Warp(matrix, self.size, flow, repeat_edge=self.zoom is not None)
@@ -111,6 +108,16 @@ class Transforms:
 def fields_path(document: Path) -> Path:
     """Where a document's fields are saved."""
     return document.with_suffix(".fields.npy")
+
+
+@lru_cache(8)
+def node_weights(nodes: int, samples: int, span: float = 1) -> csr_array:
+    """(samples, nodes): a field along one axis, at even steps over its central share `span`."""
+    # Mirrored through the border's values, a field keeps its slope up to the edge.
+    padded = np.pad(np.eye(nodes, dtype="f4"), ((1, 1), (0, 0)), "reflect", reflect_type="odd")
+    step, first = (nodes - 1) * span / max(samples - 1, 1), 1 + (nodes - 1) * (1 - span) / 2
+    to_nodes = np.array([[1, 0, 0], [0, step, first]])
+    return csr_array(warped(padded, to_nodes, Workers(1), (samples, nodes), None))
 
 
 def nodes_of(flow: np.ndarray | None, size: tuple[int, int]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import flowkit
-from flowkit.alignment.settings import MOTIONS, SMOOTHING
+from flowkit.alignment.settings import MAX_ZOOM, MOTIONS, SMOOTHING
 from flowkit.core.errors import InputError
 from flowkit.core.samples import INTERPOLATIONS
 from flowkit.core.text import counted, some_of
@@ -31,11 +31,12 @@ def command(
         option(
             "--to",
             "first|mean|smooth|FILE",
-            "Align to the first frame (the default), the mean or an image; or steady the camera.",
+            "Align to the first frame (the default), the mean or an image; or stabilise.",
         ),
     ] = None,
     motion: Annotated[
-        Motion | None, option("--motion", None, "Default: rigid. Flow follows deformation.")
+        Motion | None,
+        option("--motion", None, "Flow follows deformation. Default: rigid; for smooth, flow."),
     ] = None,
     ignore: Annotated[
         Path | None, option("--ignore", "MASK", "White pixels are masked in every frame.")
@@ -58,6 +59,10 @@ def command(
             f"Motion that repeats within this time is shake. Default: {SMOOTHING:g}.",
         ),
     ] = None,
+    max_zoom: Annotated[
+        float | None,
+        option("--max-zoom", "Z", f"Stabilising enlarges by at most this. Default: {MAX_ZOOM:g}."),
+    ] = None,
     interpolation: Annotated[
         Interpolation | None,
         option(
@@ -72,7 +77,7 @@ def command(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Align a TIFF stack, a folder of frames or a video, or steady a shaky one."""
+    """Align a TIFF stack, a folder of frames or a video, or stabilise a shaky one."""
     if not (output or transforms):
         raise InputError(f"name the output: flowkit align {source} -o aligned{source.suffix}")
     from flowkit.alignment.run import align
@@ -85,6 +90,7 @@ def command(
             to=to,
             motion=motion,
             smoothing=smoothing,
+            max_zoom=max_zoom,
             channel=channel,
             ignore=ignore,
             pattern=pattern,

@@ -146,7 +146,7 @@ def test_flow_undoes_a_deformation_the_same_on_any_number_of_threads(tmp_path, t
         ("a.tif -o b.tif --to frist", "first, mean, smooth or an image"),
         ("a.tif -o b.tif --to t.json", "--apply"),
         ("a.tif -o b.tif --apply t.json --motion affine", "--motion has no effect"),
-        ("a.tif -o b.tif --to smooth --motion flow", "needs a --motion"),
+        ("a.tif -o b.tif --max-zoom 1.1", "--max-zoom is for --to smooth"),
         ("a.tif -o b.tif --axes TCYX", "does not fit its shape, 5 × 64 × 96"),
         ("a.tif -o b.tif --smoothing 2", "is for --to smooth"),
         ("a.tif -o b.tif --channel 2", "no --channel 2"),

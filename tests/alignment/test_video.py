@@ -7,7 +7,7 @@ import pytest
 
 from flowkit.alignment.camera_path import tracked
 from flowkit.alignment.run import align
-from flowkit.alignment.stabilisation import stabilised
+from flowkit.alignment.stabilisation import _shot as stabilised
 from flowkit.io.containers.base import SourceFrame
 from flowkit.io.frames import Frames
 from tests.alignment.scenes import SIZE, distance, drifting, inner, rigid, view
