@@ -155,7 +155,7 @@ def test_patchmatch_finds_a_far_offset_and_prices_it_by_l1_distance(workers):
     levels = (
         [descriptors.describe(p, workers) for p in planes.pyramid(v, 3, workers)] for v in views
     )
-    first, second, taps, _ = patchmatch.search(*levels, 3, workers)[0]
+    first, second, taps, _ = patchmatch.search(*levels, 3, workers)
     assert (taps.offsets[4:15, 4:25] == (70, 40)).all()
 
     def whole(image, y, x):

@@ -7,7 +7,7 @@ import numpy as np
 from flowkit.classical.flow.presets import FlowPreset
 from flowkit.classical.flow.views import View, aligned_view
 from flowkit.classical.job import Job
-from flowkit.classical.matching.matcher import matching_level, search_levels
+from flowkit.classical.matching.matcher import matching_level, search_offsets
 from flowkit.classical.matching.patchmatch import MatchLevel
 from flowkit.classical.matching.reliability import Matches, reliable_matches
 from flowkit.imageops.geometry import resizing, robust_matrix
@@ -15,20 +15,19 @@ from flowkit.imageops.jit import Workers
 from flowkit.imageops.noise import blockiness, denoised, noise_sigma
 from flowkit.imageops.planes import blurred, pyramid
 
-_BLOCKY = 0.0045
-_BLOCK_NOISE, _BLOCK_SMOOTHING = 5.0, 4.0
-"""The noise that blocks amount to, and that is filtered out, for each unit of blockiness."""
-_GRAINY = 0.015
-_NOISES, _SHARES = (0.003, 0.008, 0.028, 0.035), (0.6, 0.38, 0.38, 0.8)
-"""A size is worth matching if it keeps this share of the evidence at half of it, at each noise.
-Blur leaves no grain and no fine detail, whereas mild grain leaves the detail worth having."""
-_SHARE_BELOW, _SCANT = 0.45, 0.08
-"""The same for halving again, which only scant evidence calls for."""
+_DISTINCT, _NOISE_COST = 0.6, 2.0
+"""The mean match weight at which full size and half size are equally accurate, and what each unit
+of noise σ adds to it. Anything from 0.6 to 0.7 does about as well."""
 _CRISP = 0.88
-"""Matches this distinct are sharp however few they are, as on a lone object."""
+"""A mean match weight. Above it, what looks like noise or blocks is texture, as of particles."""
+_MILD_NOISE = 0.015
+"""A σ, of the range. The stages' own floors allow for less, and JPEG's blocks can stay."""
+_BLOCK_NOISE = 5.0
+"""The noise σ that a unit of blockiness amounts to."""
 _WELL_ALIGNED, _DOUBTFUL, _FEW_MATCHES = 0.7, 0.45, 0.25
-_FITTED_SEEDS, _SCATTER = 600, 0.08
-_TURN, _ZOOM = np.radians(8), 1.2
+"""Match scores: no rotation can be hidden; one may be, at a reduced size; too few to fit one to."""
+_ROTATION, _ZOOM = np.radians(8), 1.2
+"""Radians, and a factor: the most that descriptors tolerate."""
 
 
 class Correspondence(NamedTuple):
@@ -86,7 +85,7 @@ def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list
 
 def _followed_motion(matches: Matches) -> list[np.ndarray]:
     """None where the matches scatter, as between round things that look alike at any turn."""
-    step = max(1, round((matches.weights.size / _FITTED_SEEDS) ** 0.5))
+    step = max(1, round((matches.weights.size / 600) ** 0.5))  # That many seeds are plenty.
     seeds = np.s_[..., ::step, ::step]
     # These lie a little off their true places, which alters no turn or zoom.
     some = Matches(matches.flow[seeds], matches.weights[seeds], matches.stride * step)
@@ -94,58 +93,53 @@ def _followed_motion(matches: Matches) -> list[np.ndarray]:
     if not len(weights):
         return []
     matrix, misses = robust_matrix(sources / 1, targets, weights, rounds=3)
-    return [matrix] if np.quantile(misses, 0.75) < _SCATTER * np.ptp(sources) else []
+    return [matrix] if np.quantile(misses, 0.75) < 0.08 * np.ptp(sources) else []
 
 
 def _at_best_size(
     first: View, second: View, guess: np.ndarray | None, job: Job, preset: FlowPreset
 ) -> Correspondence:
-    """Noise, blur and compression leave more to match at half the size, which is the sign."""
+    """Halve the images while their matches are too vague to be worth the finer pixels.
+
+    Noise, blur and compression all show as matches that hardly beat those a few pixels away. Each
+    halving also doubles the error of a match, so the next one needs vaguer matches still.
+    """
     workers, shape = job.workers, first.image(0).shape[1:]
-    level, most = (matching_level(shape, skipped) for skipped in (preset.skipped_levels, 3))
+    finest, level, coarsest = (matching_level(shape, k) for k in (0, preset.skipped_levels, 3))
 
-    def usable(search: MatchLevel, level: int) -> Matches:
-        return usable_matches(
-            search, first.ignored_share(level), second.ignored_share(level), workers
-        )
-
-    def matched(level: int, noise: float | None) -> tuple[Correspondence, list[MatchLevel]]:
+    def matched(level: int, noise: float) -> Correspondence:
         start = None if guess is None else pyramid(guess, level + 1, workers)[level] / 2**level
         one, other = first.image(level), second.image(level)
-        arguments = preset.sweeps, workers, start, job.describer, (noise or 0) / 2**level
-        levels, _ = workers.both(
-            lambda: search_levels(one, other, *arguments),
+        arguments = preset.sweeps, workers, start, job.describer, noise / 2**level
+        search, _ = workers.both(
+            lambda: search_offsets(one, other, *arguments),
             lambda: first.superpixels(level + 1, preset),
         )
-        matches = usable(levels[0], level)
+        ignored = first.ignored_share(level), second.ignored_share(level)
         return Correspondence(
-            first, second, level, levels[0], matches, noise or 0.0, noise is not None
-        ), levels
+            first, second, level, search, usable_matches(search, *ignored, workers), noise
+        )
 
-    found, levels = matched(level, None)
-    thorough = not preset.skipped_levels
-    if (
-        not most
-        or found.matches.match_score() >= max(_SHARES)
-        or found.matches.distinctness() >= _CRISP
-    ):
+    found = matched(level, 0.0)
+    if not coarsest or found.matches.distinctness() >= _CRISP:
         return found
-    blocks = max(blockiness(first.image(0)), blockiness(second.image(0))) if thorough else 0
-    if blocks > _BLOCKY:
+    images = first.image(0), second.image(0)
+    blocks = 0 if preset.skipped_levels else _BLOCK_NOISE * max(map(blockiness, images))
+    noise = max(blocks, *map(noise_sigma, images))
+    if blocks > 1.5 * _MILD_NOISE:  # Blocks match each other, so that vagueness does not show them.
         first, second = (
-            View(denoised(view.image(0), _BLOCK_SMOOTHING * blocks, workers), view.ignored, workers)
+            View(denoised(view.image(0), blocks * 2 / 3, workers), view.ignored, workers)
             for view in (first, second)
         )
-        return matched(max(level, 1), _BLOCK_NOISE * blocks)[0]
-    noise = max(noise_sigma(first.image(0)), noise_sigma(second.image(0)), _BLOCK_NOISE * blocks)
-    sharp = float(np.interp(noise, _NOISES, _SHARES)) if thorough else _SHARE_BELOW
-    while found.level < most and (match_score := found.matches.match_score()) < sharp:
-        if found.damaged and match_score >= _SCANT:
+        return matched(max(level, 1), blocks)._replace(damaged=True)
+    if noise > _MILD_NOISE:
+        found = found._replace(noise=noise)
+    for level in range(found.level, coarsest):
+        needed = (_DISTINCT + _NOISE_COST * noise / 2**level) / 1.6 ** (level - finest)
+        if found.matches.distinctness() >= needed:
             break
-        if match_score >= sharp * usable(levels[1], found.level + 1).match_score():
-            break
-        (found, levels), sharp = matched(found.level + 1, noise), _SHARE_BELOW
-    return found._replace(noise=noise) if noise > _GRAINY else found
+        found = matched(level + 1, noise)._replace(damaged=True)
+    return found
 
 
 def usable_matches(
@@ -171,5 +165,5 @@ def _turns_or_zooms(matrix: np.ndarray) -> bool:
     if not 0.2 < stretches[1] <= stretches[0] < 5:
         return False
     return bool(
-        abs(np.arctan2(c - b, a + d)) > _TURN or np.abs(np.log(stretches)).max() > np.log(_ZOOM)
+        abs(np.arctan2(c - b, a + d)) > _ROTATION or np.abs(np.log(stretches)).max() > np.log(_ZOOM)
     )

@@ -43,7 +43,7 @@ def rematched(found: Correspondence, workers: Workers) -> Correspondence:
     warped = View(Sampler(found.second.image(level), workers).warp(prior), ignored, workers)
     firsts = found.search.first, halved_first
     seconds = [describe(warped.image(k), workers, noise / 2**k) for k in (0, 1)]
-    search = patchmatch.search(firsts, seconds, _SWEEPS, workers, _REACH)[0]
+    search = patchmatch.search(firsts, seconds, _SWEEPS, workers, _REACH)
     again = usable_matches(search, first.ignored_share(level), warped.ignored_share(0), workers)
 
     y, x = again.seeds()

@@ -20,7 +20,7 @@ def matching_level(shape: tuple[int, ...], skipped: int) -> int:
     return max(0, min(wanted, int(np.log2(min(shape) / _LEAST_MATCHED_SIDE))))
 
 
-def search_levels(
+def search_offsets(
     first: np.ndarray,
     second: np.ndarray,
     sweeps: int,
@@ -28,15 +28,13 @@ def search_levels(
     guess: np.ndarray | None = None,
     describer: Describer | None = None,
     noise: float = 0.0,
-) -> list[patchmatch.MatchLevel]:
-    """PatchMatch's levels, finest first. Among repeats, `guess` decides, or else the shortest."""
+) -> patchmatch.MatchLevel:
+    """PatchMatch's offsets, each way. Among repeats, `guess` decides, or else the shortest."""
     firsts, seconds = (describer or Describer()).pyramids(first, second, workers, noise)
-    levels = patchmatch.search(firsts, seconds, sweeps, workers)
+    found = patchmatch.search(firsts, seconds, sweeps, workers)
     if guess is not None:
-        patchmatch.prefer_guess(levels[0], guess, workers)
-    elif (guess := shortest_flow(first, second, levels[0], workers)) is not None:
+        patchmatch.prefer_guess(found, guess, workers)
+    elif (guess := shortest_flow(first, second, found, workers)) is not None:
         # No sweep follows, as it would wander off to those cheaper repeats.
-        patchmatch.adopt(
-            levels[0], patchmatch.at_guess(levels[0], guess, workers), _HALF_PIXEL_COST
-        )
-    return levels
+        patchmatch.adopt(found, patchmatch.at_guess(found, guess, workers), _HALF_PIXEL_COST)
+    return found

@@ -56,13 +56,12 @@ def search(
     sweeps: int,
     workers: Workers,
     reach: int | None = None,
-) -> list[MatchLevel]:
-    """Find offsets from coarse to fine. Levels are given, and returned, finest first.
+) -> MatchLevel:
+    """The finest level's offsets, found from coarse to fine. Levels are given finest first.
 
     With a `reach`, the search stays near zero, and all levels get the same number of sweeps.
     """
     forward = backward = OffsetGrid(np.zeros((1, 1, 2), np.int32), np.zeros((1, 1), np.int32), 1)
-    levels: list[MatchLevel] = []
     for level in reversed(range(len(firsts))):
         first, second = firsts[level], seconds[level]
         stride = _COARSE_STRIDE if level else _FINE_STRIDE
@@ -70,15 +69,15 @@ def search(
             partial(_inherited, first, second, stride, forward, 2, workers),
             partial(_inherited, second, first, stride, backward, 2, workers),
         )
-        levels.insert(0, MatchLevel(first, second, forward, backward))
+        found = MatchLevel(first, second, forward, backward)
         if reach:
-            _improve(levels[0], sweeps, reach if level else 2, workers)
+            _improve(found, sweeps, reach if level else 2, workers)
             continue
         anywhere = max(first.width, first.height) // 2
-        radius = anywhere if level > 1 or len(levels) == 1 else _NEAR if level else 2
+        radius = anywhere if level > 1 or level == len(firsts) - 1 else _NEAR if level else 2
         # Coarse levels are cheap, and a motion that they miss is seldom found later.
-        _improve(levels[0], sweeps + level if level < 2 else sweeps**2 + 1, radius, workers)
-    return levels
+        _improve(found, sweeps + level if level < 2 else sweeps**2 + 1, radius, workers)
+    return found
 
 
 def prefer_guess(found: MatchLevel, guess: np.ndarray, workers: Workers) -> None:
