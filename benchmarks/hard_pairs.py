@@ -184,6 +184,8 @@ def _overlaid(rng: _Random, shape: _Shape, mode: str, cut: bool) -> HardPair:
     colours, alpha = np.split(_overlay(rng, shape), [3], axis=2)
     pair = _stored(rng, [image + alpha * (colours - image) for image in images])
     covered = ndimage.maximum_filter(alpha > 0, (33, 33, 1))
+    # A blank could belong to either layer.
+    covered |= ndimage.morphological_gradient(images[0][..., 1:2], (9, 9, 1)) < 0.05
     return HardPair(*pair, None if cut else np.where(covered, np.nan, _flow(shape, truth)))
 
 
@@ -262,7 +264,8 @@ KINDS: dict[str, tuple[Callable[[_Random, _Shape, str], HardPair], tuple[str, ..
 def outcome(pair: HardPair, estimator: flowkit.Estimator, mode: str) -> tuple[bool, float]:
     """Whether the result is right, and the median confidence of the scored pixels.
 
-    A cut is right if it is refused, and a small object if most of it is within a pixel.
+    A cut is right if it is refused, and a small object if most of it is within 2 px: the spin of a
+    plain ball cannot be seen.
     """
     try:
         found = estimator.estimate(pair.first, pair.second)
@@ -272,7 +275,7 @@ def outcome(pair: HardPair, estimator: flowkit.Estimator, mode: str) -> tuple[bo
         return False, 0
     scored = np.isfinite(pair.flow[..., 0])
     errors = np.linalg.norm(found.flow - pair.flow, axis=2)[scored]
-    right = np.median(errors) < 1 if scored.mean() < 0.02 else errors.mean() < _RIGHT[mode]
+    right = np.median(errors) < 2 if scored.mean() < 0.02 else errors.mean() < _RIGHT[mode]
     return bool(right), 0 if found.confidence is None else np.median(found.confidence[scored])
 
 

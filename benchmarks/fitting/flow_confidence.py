@@ -7,11 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from benchmarks import damage
+from benchmarks.hard_pairs import hard_pair
+from benchmarks.warps import spots
 from flowkit.classical.flow.confidence import cues
 from flowkit.classical.flow.correspondence import correspond
-from flowkit.classical.flow.presets import FLOW_PRESETS
+from flowkit.classical.flow.presets import FLOW_PRESETS, FlowPreset
 from flowkit.classical.flow.solver import Stages, dense_flow
 from flowkit.classical.job import new_job
 from flowkit.classical.settings import SolverSettings
@@ -19,6 +22,7 @@ from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit.imageops.jit import Workers
 
 SCENES, SEEDS_A_SCENE, UNITS = 360, 1500, 24
+BALLS, SEEDS_A_BALL, PARTICLE_SCENES = 160, 60, 24
 _MARGIN = 0.15
 """Taken off the log odds, since real pairs go wrong a little more often than generated ones."""
 _THRESHOLDS = 0.125, 0.25, 0.5, 1, 2, 4, 8
@@ -43,20 +47,46 @@ def examples(seed: int, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
         lambda image: image,
     ]
     images = list(map(harms[rng.integers(len(harms))], images))
-    job = new_job(*images, SolverSettings(), workers)
     effort = FLOW_PRESETS["fast" if seed % 5 == 0 else "default"]
+    return _sampled(images, scene.flow, effort, SEEDS_A_SCENE, workers)
+
+
+def ball_examples(seed: int, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """The same on a small, fast object. Without a second search, most of those are lost."""
+    *images, truth = hard_pair("ball", 10_000 + seed)
+    effort = replace(FLOW_PRESETS["fast" if seed % 5 == 0 else "default"], rematches=seed % 2)
+    return _sampled(images, truth, effort, SEEDS_A_BALL, workers)
+
+
+def particle_examples(seed: int, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """The same on particles in eddies, where right flow leaves a high residual too."""
+    rng, shape = np.random.default_rng(seed), (256, 256)
+    truth = ndimage.gaussian_filter(rng.normal(size=(*shape, 2)), rng.uniform(8, 30), axes=(0, 1))
+    truth *= rng.uniform(0.5, 3) / truth.std()
+    points = rng.uniform(0, 255, (rng.integers(2000, 7000), 2))
+    moved = points + np.transpose([ndimage.map_coordinates(one, points.T) for one in truth.T])
+    heights, sigma = rng.random(len(points)), rng.uniform(0.5, 1.2)
+    images = [
+        spots(shape, places, heights * rng.uniform(0.8, 1, len(points)), sigma).clip(0, 1)
+        for places in (points, moved)
+    ]
+    return _sampled(images, truth, FLOW_PRESETS["default"], SEEDS_A_SCENE, workers)
+
+
+def _sampled(
+    images: list[np.ndarray], truth: np.ndarray, effort: FlowPreset, count: int, workers: Workers
+) -> tuple[np.ndarray, np.ndarray]:
+    job = new_job(*images, SolverSettings(), workers)
     found = correspond(job, effort)
     dense = dense_flow(found, job, effort, Stages())
     planes = cues(dense, workers)
     if found.matrix is not None:
         return np.empty((0, len(planes)), np.float32), np.empty(0, np.float32)
-    i, j = (
-        rng.integers(count * 3 * 2**found.level, size=SEEDS_A_SCENE) for count in planes.shape[1:]
-    )
-    y, x = np.minimum(i, settings.height - 1), np.minimum(j, settings.width - 1)
+    y, x = np.random.default_rng(0).choice(np.argwhere(np.isfinite(truth[..., 0])), count).T
     flow = dense.flow[:, y >> dense.level, x >> dense.level].T * 2**dense.level
     spacing = found.matches.stride * 2**found.level
-    return planes[:, i // spacing, j // spacing].T, np.hypot(*(flow - scene.flow[y, x]).T)
+    i, j = np.minimum([y // spacing, x // spacing], np.subtract(planes.shape[1:], 1)[:, None])
+    return planes[:, i, j].T, np.hypot(*(flow - truth[y, x]).T)
 
 
 def fitted(
@@ -92,9 +122,10 @@ def fitted(
 
 def main() -> None:
     with Workers(1) as workers:
-        inputs, errors = map(
-            np.concatenate, zip(*(examples(seed, workers) for seed in range(SCENES)), strict=True)
-        )
+        scenes = [examples(seed, workers) for seed in range(SCENES)]
+        scenes += [ball_examples(seed, workers) for seed in range(BALLS)]
+        scenes += [particle_examples(seed, workers) for seed in range(PARTICLE_SCENES)]
+    inputs, errors = map(np.concatenate, zip(*scenes, strict=True))
     target = Path(str(files("flowkit.classical.flow") / "confidence.json"))
     weights = fitted(inputs, errors)
     weights["output"][-1] = round(weights["output"][-1] - _MARGIN, 4)

@@ -62,24 +62,26 @@ def cues(dense: DenseFlow, workers: Workers) -> np.ndarray:
     xx, xy, yy = blurred(products, 1.2, workers)
     weakest = np.sqrt(np.abs(xx + yy - np.sqrt((xx - yy) ** 2 + 4 * xy * xy)))
     divergence = np.gradient(smooth[0], axis=1) + np.gradient(smooth[1], axis=0)
+    residual, hidden = (at_seeds(plane, dense.level) for plane in dense.fit)
     local = np.array(
         [
             _roughness(flow) / size,
             _length(flow - start).clip(max=4),
-            at_seeds(dense.fit.mismatches, dense.level),
+            residual,
             np.sqrt(products[0] + products[2]),
-            at_seeds(dense.fit.occluded, dense.level),
+            hidden,
             matches.weights / (1 + (miss / size) ** 2),
             miss.clip(max=4 * size),
             _length(np.moveaxis(returning, 2, 0) * size + flow).clip(max=4 * size),
             _length(flow - smooth),
             weakest,
+            # What neither noise nor an occlusion explains may be an object that was lost.
+            np.where(hidden, 0, residual - 3 * np.median(residual[::4, ::4])).clip(min=0),
         ],
         np.float32,
     )
-    floors = np.array([0.03, 0.03, 0.002, 0.002, 0.05, 0.02, 0.1, 0.3, 0.01, 0.001], np.float32)[
-        :, None, None
-    ]
+    floors = np.float32([0.03, 0.03, 0.002, 0.002, 0.05, 0.02, 0.1, 0.3, 0.01, 0.001, 0.02])
+    floors = floors[:, None, None]
     wide = blurred(local, 3.5, workers)
     logs = workers.both(
         lambda: np.log1p(blurred(local, 0.8, workers) / floors), lambda: np.log1p(wide / floors)
