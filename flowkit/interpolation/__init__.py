@@ -1,0 +1,1 @@
+"""Frames in between, along the flow of any `Estimator`."""
