@@ -1,0 +1,1 @@
+"""Following points through a sequence, along the flow of any `Estimator`."""
