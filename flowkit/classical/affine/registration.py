@@ -1,11 +1,12 @@
 """Aligning many frames: each to one reference, or each to the one before.
 
 Frames are (H, W) or (H, W, C) arrays of any type, in which NaN is missing. `ignore` is an (H, W)
-mask of the pixels that are no evidence in any frame.
+mask of the pixels that are masked in every frame.
 """
 
 import numpy as np
 
+from flowkit.classical.affine.alignment import MANY, Alignment
 from flowkit.classical.affine.direct import align
 from flowkit.classical.affine.motions import closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid
@@ -20,6 +21,7 @@ from flowkit.imageops.geometry import projected
 from flowkit.imageops.jit import Workers
 
 _FEWEST_SAMPLES = 1000
+"""Pixels. Fewer cannot show how the noise grows with the light."""
 
 
 class Reference:
@@ -66,8 +68,10 @@ class FrameToFrame:
         if previous is None or np.array_equal(previous.levels[-1], current.levels[-1]):
             return np.eye(3)
         search = MatrixSearch(previous, current, None, hurried=True)
-        search, found = behind_fixed_pattern(search, search.best(self._motion), self._motion)
-        refuse_cut(search, found)
+        found = search.best(self._motion)
+        if found and _may_be_an_overlay(search, found):
+            search, found = behind_fixed_pattern(search, found, self._motion)
+            refuse_cut(search, found)
         if found:
             level = max(found.level - 1, 0)
             finer = align(
@@ -78,6 +82,16 @@ class FrameToFrame:
         if found := search.best("homography"):
             return closest_matrix(self._motion, found.points, projected(found.matrix, found.points))
         raise NoMatchError("the frame has nothing in common with the one before")
+
+
+def _may_be_an_overlay(search: MatrixSearch, found: Alignment) -> bool:
+    """Whether what was found stands still, or nearly and on its own, while much else changes."""
+    if search.first.shape != search.second.shape:
+        return False
+    if not (found.outline or found.at_rest) and (found.clearly_moves or found.share > MANY):
+        return False
+    still, changed, _ = search.layers
+    return 4 * changed.sum() > still.sum()
 
 
 def _dark_level(plane: np.ndarray, ignored: np.ndarray | None) -> float | None:

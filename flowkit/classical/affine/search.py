@@ -21,6 +21,7 @@ from flowkit.classical.affine.direct import align
 from flowkit.classical.affine.motions import closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid, level_within
 from flowkit.classical.affine.ransac import matched_matrices
+from flowkit.classical.affine.sensor import still_and_changed
 from flowkit.classical.settings import Motion
 from flowkit.imageops.geometry import projected
 
@@ -107,6 +108,11 @@ class MatrixSearch:
             if preset not in self._matched:
                 self._matched[preset] = matched_matrices(self.first, self.second, *preset)
             yield self._matched[preset], (MANY, MANY)
+
+    @cached_property
+    def layers(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """`still_and_changed`, for images of one size."""
+        return still_and_changed(self.first, self.second)
 
     @cached_property
     def _likeliest_shifts(self) -> list[np.ndarray]:

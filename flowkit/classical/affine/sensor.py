@@ -11,8 +11,8 @@ UNCHANGED, _SHOWS_THROUGH = 0.97, 0.7
 """Local correlations: of detail that is fixed, and of an overlay while the scene behind changes."""
 _WINDOW = 2.0
 """Pixels of a level: the σ within which detail is correlated."""
-_FAINTEST_DETAIL = 0.001
-"""Of the range, as an RMS. Rounding to 8 bits leaves less."""
+_FAINTEST_DETAIL, _FULL_DETAIL = 0.001, 0.01
+"""RMS, of the range. Rounding to 8 bits stays below one, and a codec may freeze up to the other."""
 _FAINTEST_SPIKE = 0.02
 """Of the range. A fainter hot pixel sways no alignment."""
 _STRIPED = 0.6
@@ -46,9 +46,9 @@ def without_fixed_detail(first: Pyramid, second: Pyramid, level: int) -> tuple[P
 
 
 def still_and_changed(first: Pyramid, second: Pyramid) -> tuple[np.ndarray, np.ndarray, int]:
-    """The mean square of the detail that stands still, that of all other detail, and their level.
+    """The strength of the detail that stands still, that of all other detail, and their level.
 
-    Both are zero where the images show only noise, or where either is masked.
+    It runs from 0, where the images show only noise or either is masked, to 1.
     """
     level = min(level_within(100_000, first.levels[0].size), len(first.levels) - 1)
     correlation, *energies = _compared(first, second, level)
@@ -57,8 +57,9 @@ def still_and_changed(first: Pyramid, second: Pyramid) -> tuple[np.ndarray, np.n
     energy = np.maximum(*(own - noise**2 for own, noise in zip(energies, noises, strict=True)))
     masked = np.isnan(first.smoothed(level, BLUR) + second.smoothed(level, BLUR))
     energy[masked | (energy < _FAINTEST_DETAIL**2)] = 0
-    still = energy * (correlation > _SHOWS_THROUGH)
-    return still, energy - still, level
+    strength = np.minimum(energy * (1 / _FULL_DETAIL**2), 1)
+    still = strength * (correlation > _SHOWS_THROUGH)
+    return still, strength - still, level
 
 
 def _compared(first: Pyramid, second: Pyramid, level: int) -> tuple[np.ndarray, ...]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from flowkit.classical.affine.alignment import (
+    FEW,
     MANY,
     NEARLY_ALL,
     Alignment,
@@ -17,7 +18,6 @@ from flowkit.classical.affine.motions import PARAMETERS, closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.affine.search import MatrixSearch
 from flowkit.classical.affine.sensor import (
-    still_and_changed,
     without_fixed_detail,
     without_sensor_noise,
 )
@@ -31,8 +31,6 @@ _FIXED_SHARE = 0.08
 """A pattern on the sensor that takes less of the texture is merely an outlier."""
 _SIDE_TO_SIDE = 0.8
 """Of the width or the height. Inliers that reach so far run from one side to the other."""
-_SKIPPED = 0.01
-"""Of the range, as an RMS. A codec repeats a block whose detail is fainter, whatever its motion."""
 _MISFIT = 0.0015
 """A family fits if it comes this share of the diagonal, or one pixel, close to a homography."""
 _NOISY = 0.08
@@ -98,8 +96,8 @@ def behind_fixed_pattern(
     travel = moving.travel - moving.uncertainty / 2
     scene = moving.spans(still.field) and moving.votes.sum() > still.votes.sum() / 8
     if not scene and (np.ptp(moving.points, axis=1) / first.shape[::-1]).max() > _SIDE_TO_SIDE:
-        fixed, changed, _ = still_and_changed(first, second)
-        scene = changed.clip(max=_SKIPPED**2).sum() > fixed.clip(max=_SKIPPED**2).sum()
+        fixed, changed, _ = search.layers
+        scene = changed.sum() > fixed.sum()
     if (still.outline and travel > 0.1) or (scene and travel > 0.3):
         return MatrixSearch(*masked, search.guess), moving
     return search, best
@@ -108,9 +106,14 @@ def behind_fixed_pattern(
 def refuse_cut(search: MatrixSearch, best: Alignment | None) -> None:
     """Raise `NoMatchError` if `best` aligns only an overlay or bars, over unrelated images."""
     first, second = search.first, search.second
-    if best and (best.outline or not best.clearly_moves) and first.shape == second.shape:
-        still, changed, _ = still_and_changed(first, second)
-        if 2 * np.count_nonzero(changed) > np.count_nonzero(still):  # Else it is plainly no cut.
+    if not best or first.shape != second.shape:
+        return
+    if best.outline or not (best.clearly_moves or best.share >= NEARLY_ALL):
+        still, changed, level = search.layers
+        x, y = best.points.astype(int) >> level
+        explained = best.votes @ (changed[y, x] > 0) / 4**level
+        # Neither a scene that mostly stands still nor one that `best` follows needs matching.
+        if np.count_nonzero(changed) > max(np.count_nonzero(still) / 2, explained / FEW):
             related(grey_job(first, second))
 
 

@@ -100,10 +100,15 @@ def hot_pixels(one: np.ndarray, other: np.ndarray, faintest: float) -> np.ndarra
     ring = (np.array([[-width], [0], [width]]) + np.arange(-1, 2)).ravel()
     ring = np.r_[ring[ring != 0], -2, 2, -2 * width, 2 * width]
     # The same test on two neighbours alone leaves few pixels to gather the others for.
-    row = np.asarray(one, np.float32).ravel()
-    excess = np.abs(row[1:-1] - row[2:]) - 2 * np.abs(row[2:] - row[:-2])
-    places = np.flatnonzero(excess[width:-width] > faintest) + width + 1
-    for plane in other, one:
+    likely = np.ones(one.size - 2, bool)
+    for plane in one, other:
+        row = np.asarray(plane, np.float32).ravel()
+        step, across = row[1:-1] - row[2:], row[2:] - row[:-2]
+        np.abs(step, out=step)
+        step -= np.abs(across, out=across)
+        likely &= np.subtract(step, across, out=step) > faintest
+    places = np.flatnonzero(likely[width:-width]) + width + 1
+    for plane in one, other:
         value = plane.take(places).astype(np.float32)
         around = plane.take(places + ring[:, None], mode="clip").astype(np.float32)
         low, high = around[:8].min(axis=0), around[:8].max(axis=0)
