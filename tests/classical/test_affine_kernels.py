@@ -78,7 +78,7 @@ def test_a_block_is_compared_without_its_gain_offset_and_slope(side, workers):
     free = gradient - np.outer(gradient @ mean / (mean @ mean), mean)
     expected = [x.mean(), y.mean(), (f[0] * w[0]).mean(), *(free @ free.T).flat[[0, 1, 3]]]
     expected += list(gradient @ (f[0] - w[0]))
-    names = ["x", "y", "correlation", "xx", "xy", "yy", "pull_x", "pull_y"]
+    names = ["x", "y", "correlation", "xx", "xy", "yy", "descent_x", "descent_y"]
     np.testing.assert_allclose([block[name] for name in names], expected, rtol=1e-3, atol=1e-3)
 
 

@@ -12,8 +12,11 @@ FEW, MANY, MAJORITY, NEARLY_ALL = 0.15, 0.4, 0.55, 0.85
 AS_GOOD = 0.93
 """Among the repeats of a pattern, this share of the best one's quality ties with it."""
 _AT_REST = 0.3
+"""Pixels of a level. A shorter travel is within the error of a rough alignment."""
 _WIDE = 0.6
+"""Of the spread of all texture. An object that covers half of the picture stays below it."""
 _MOST_STRETCH, _MOST_ZOOM = 3.5, 8.0
+"""Factors. A matrix beyond them has collapsed onto a few chance matches."""
 
 
 class Alignment(NamedTuple):
@@ -93,8 +96,8 @@ def plausible(matrix: np.ndarray, points: np.ndarray) -> bool:
         return False
     moved = projected(matrix, points.mean(axis=1, keepdims=True) + np.eye(2, 3))
     (a, b), (c, d) = (moved[:, :2] - moved[:, 2:]).tolist()
-    turning, mirroring = abs(complex(a + d, c - b)) / 2, abs(complex(a - d, c + b)) / 2
-    longest, shortest = turning + mirroring, turning - mirroring
+    rotating, mirroring = abs(complex(a + d, c - b)) / 2, abs(complex(a - d, c + b)) / 2
+    longest, shortest = rotating + mirroring, rotating - mirroring
     return shortest > 1 / _MOST_ZOOM and longest < min(_MOST_ZOOM, _MOST_STRETCH * shortest)
 
 

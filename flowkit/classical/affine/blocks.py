@@ -15,8 +15,9 @@ from flowkit.imageops.warping import resample
 SMALL, LARGE = LANES - 2, 2 * LANES - 2
 """The sides of blocks. With a margin for the gradients, their rows are whole vectors."""
 _FLAT = 3e-4
-"""Blocks with a smaller standard deviation say nothing."""
+"""Of the range. Blocks with a smaller standard deviation say nothing."""
 _FEWEST_PIXELS = 40
+"""Unmasked ones in a block. Fewer cannot fix its gain, offset, slope and shift."""
 _ONE, _X, _Y, _F, _W, _FX, _FY, _WX, _WY = range(9)
 """A block's variables: 1, the position, the first and the warped image, and their gradients."""
 _CHANCE, _AGREES = 5.6, 0.8
@@ -37,11 +38,12 @@ BLOCK = np.dtype(
             "precision",  # One over the variance that the images do not share, up to a factor.
             "xx xy yy",  # The structure tensor of the images' mean, each at unit variance.
             "shared_xx shared_xy shared_yy",  # From one's gradient times the other's: no noise.
-            "pull_x pull_y",  # The tensor times the shift that would align the block.
+            "descent_x descent_y",  # The negative gradient: the tensor times the block's shift.
         )
         for name in names.split()
     ]
 )
+"""What is known of each block."""
 
 
 def compare_blocks(
@@ -52,7 +54,7 @@ def compare_blocks(
     most: int,
     workers: Workers,
 ) -> np.ndarray:
-    """The grid of `BLOCK`s between two (H, W) planes, in which NaN is no evidence.
+    """The grid of `BLOCK`s between two (H, W) planes, in which NaN is masked.
 
     Where there would be more than `most`, they lie apart. One that is flat or unseen is all zeros.
     """
@@ -156,7 +158,7 @@ def _summarise(gram: np.ndarray, left: int, top: int, side: int, out: Any) -> No
     x_f, y_f = _mean_gradient(gram, _F, f, w)
     x_w, y_w = _mean_gradient(gram, _W, f, w)
     out.x, out.y, out.correlation = x, y, correlation
-    out.pull_x, out.pull_y = x_f * f - x_w * w, y_f * f - y_w * w
+    out.descent_x, out.descent_y = x_f * f - x_w * w, y_f * f - y_w * w
     # What a change of gain could explain says nothing about the shift.
     scale = 1 / np.sqrt(2 * pixels * (1.001 + correlation))
     gain_x, gain_y = (x_f * f + x_w * w) * scale, (y_f * f + y_w * w) * scale

@@ -1,6 +1,6 @@
 """Starting shifts from the cross-correlation of two images' local contrast, by FFT.
 
-It needs no corners, so it serves faint cells, stars and blurred frames, under a turn of a few
+It needs no corners, so it serves faint cells, stars and blurred frames, under a rotation of a few
 degrees at most.
 """
 
@@ -14,7 +14,7 @@ from flowkit.imageops.planes import blurred
 from flowkit.imageops.warping import warped
 
 _NEIGHBOURHOOD = 3.0
-"""The σ within which contrast is evened out."""
+"""Pixels: the σ within which contrast is evened out, which is about a block."""
 _REPEAT = 0.6
 """The least height of a repeat's peak, beside the highest."""
 

@@ -25,18 +25,23 @@ from flowkit.classical.settings import Motion
 from flowkit.imageops.geometry import resizing
 
 _PRECISE_BLUR = 0.7
+"""Pixels: the least σ that keeps aliasing out of the last steps."""
 _HOPELESS = 0.1
 """A start is dropped if, after a step, less than this share of the texture looks alike."""
 _MOST_STEPS, _TRIALS = 14, 48
+"""Steps, which a sound start needs a few of; and RANSAC's samples of the blocks."""
 _LARGE_FROM = 48 * LARGE**2
 """The pixels from which a precise alignment takes large blocks, whose slopes absorb less."""
 _INLIER = 1.0
+"""Pixels of a level: as far as one Lucas–Kanade step can be trusted."""
 _OUTLINE = 0.45
 """Inliers with less than this share of their full votes are mostly edges."""
 _STILL = 0.1
 """A block that moves by fewer full-size pixels stands still."""
 _IDENTITY, _CORNERS = np.eye(3), np.array([[-1, -1, 1, 1], [-1, 1, -1, 1]])
+"""No motion, and the corners of a centred square."""
 _DRAWS = np.random.default_rng(0).random((_TRIALS, 5))
+"""Drawn once, so that a result depends on nothing but the images."""
 
 
 def align(
@@ -68,8 +73,8 @@ def align(
         if hopeless or np.count_nonzero(grid["alike"]) < 3:
             return Alignment(matrix)
         fit = _Fit(grid, PARAMETERS[motion], rough, voting)
-        step = fit.step if rough or fit.reach(fit.unbiased_step) > 1 else fit.unbiased_step
-        matrix, moved = matrix @ fit.as_matrix(step, level), fit.reach(step)
+        step = fit.step if rough or fit.largest_move(fit.unbiased_step) > 1 else fit.unbiased_step
+        matrix, moved = matrix @ fit.as_matrix(step, level), fit.largest_move(step)
         # While the overlap that agrees keeps growing, there may be more to win.
         voting, most_votes = voting and fit.votes > 1.05 * most_votes, max(fit.votes, most_votes)
         settled = (0.15 if voting else 0.4) if rough else max(0.02, fit.uncertainty / 2)
@@ -82,7 +87,9 @@ def standing_still(first: Pyramid, second: Pyramid, level: int) -> Alignment:
     """The identity, judged by the blocks that are all but the same in both images."""
     here, there = first.smoothed(level, BLUR), second.smoothed(level, BLUR)
     grid = compare_blocks(here, there, _IDENTITY, SMALL, 1500, first.workers)
-    moved = np.hypot(grid["pull_x"], grid["pull_y"]) * 2**level > _STILL * (grid["xx"] + grid["yy"])
+    moved = np.hypot(grid["descent_x"], grid["descent_y"]) * 2**level > _STILL * (
+        grid["xx"] + grid["yy"]
+    )
     grid["alike"][moved | (grid["correlation"] < UNCHANGED)] = 0
     if np.count_nonzero(grid["alike"]) < 3:
         return Alignment(_IDENTITY)
@@ -125,7 +132,7 @@ class _Fit:
         noise = scatter.T @ scatter + _damped(self._system[:, :-1])
         return math.sqrt(abs((effects * (noise @ effects)).sum()) / 4)
 
-    def reach(self, step: np.ndarray) -> float:
+    def largest_move(self, step: np.ndarray) -> float:
         """How far a step moves the corner that it moves most."""
         return math.sqrt(((step @ self._at_corners) ** 2).sum(axis=1).max())
 

@@ -40,21 +40,24 @@ def support(x: np.ndarray, y: np.ndarray, votes: np.ndarray) -> float:
 @kernel
 def remaining(blocks: np.ndarray, jacobians: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
     """For each block after a step, as rows of `out`: the squared length of the shift that it would
-    still make alone, its vote, that shift's squared error beside its noise, and its pull."""
+    still make alone, its vote, that shift's squared error beside its noise, and its descent."""
     for i in range(len(blocks)):
         block, u, v = blocks[i], 0.0, 0.0
         for k in range(len(step)):
             u, v = u + step[k] * jacobians[i, k, 0], v + step[k] * jacobians[i, k, 1]
-        pull_x = block.pull_x - block.xx * u - block.xy * v
-        pull_y = block.pull_y - block.xy * u - block.yy * v
+        descent_x = block.descent_x - block.xx * u - block.xy * v
+        descent_y = block.descent_y - block.xy * u - block.yy * v
         hold = 0.02 * abs(block.xx + block.yy) + 1e-12  # Along a direction that it cannot see.
         xx, yy = block.xx + hold, block.yy + hold
         scale = 1 / (xx * yy - block.xy**2)
-        u, v = (yy * pull_x - block.xy * pull_y) * scale, (xx * pull_y - block.xy * pull_x) * scale
+        u, v = (
+            (yy * descent_x - block.xy * descent_y) * scale,
+            (xx * descent_y - block.xy * descent_x) * scale,
+        )
         out[0, i] = u * u + v * v
         out[1, i] = block.vote * _CLOSE**2 / (_CLOSE**2 + out[0, i])
-        out[2, i] = block.precision * abs(u * pull_x + v * pull_y)
-        out[3, i], out[4, i] = pull_x, pull_y
+        out[2, i] = block.precision * abs(u * descent_x + v * descent_y)
+        out[3, i], out[4, i] = descent_x, descent_y
 
 
 @kernel
@@ -120,7 +123,7 @@ def _add(block: Any, jacobians: np.ndarray, i: int, weight: float, system: np.nd
     count = len(system)
     for k in range(count):
         u, v = weight * jacobians[i, k, 0], weight * jacobians[i, k, 1]
-        system[k, count] += u * block.pull_x + v * block.pull_y
+        system[k, count] += u * block.descent_x + v * block.descent_y
         u, v = u * block.xx + v * block.xy, u * block.xy + v * block.yy
         for j in range(count):
             system[k, j] += u * jacobians[i, j, 0] + v * jacobians[i, j, 1]

@@ -1,4 +1,4 @@
-"""Corners at many scales, each with a direction and a descriptor that turns with it.
+"""Corners at many scales, each with a direction and a descriptor that rotates with it.
 
 The corners are Shi and Tomasi's, and the descriptor is a cheaper relative of Lowe's SIFT.
 """
@@ -14,10 +14,13 @@ from flowkit.imageops.simd import LANES, cast, load, read, sqrt, store, total
 from flowkit.imageops.warping import warped
 
 _SMALLEST_SIDE = 24
+"""Pixels: the width of a descriptor's patch."""
 _MARGIN = 5
+"""Pixels at the edge, where the blurs have too little to judge a corner by."""
 _PATCH, _CELL, _PITCH = 16, 4, 1.5
 """A descriptor pools 16×16 samples, 1.5 pixels apart, in cells of 4×4."""
 _DIRECTION_BINS = 36
+"""Of 10° each, as in Lowe's."""
 
 
 class Keypoints(NamedTuple):
@@ -64,10 +67,13 @@ def _on_level(image: np.ndarray, size: float, spacing: int, workers: Workers) ->
     workers.run(_gradient_products, height, image, products, least=48)
     workers.run(_weaker_eigenvalue, height, blurred(products, 1.5, workers), strength, least=48)
     corners = _strongest_in_squares(strength[0], spacing)
-    turns, descriptors = np.empty(len(corners), complex), np.empty((len(corners), 128), np.uint8)
-    workers.run(_describe, len(corners), image[0], corners, turns, descriptors)
+    rotations, descriptors = (
+        np.empty(len(corners), complex),
+        np.empty((len(corners), 128), np.uint8),
+    )
+    workers.run(_describe, len(corners), image[0], corners, rotations, descriptors)
     centre = 0.5 + 0.5j
-    return Keypoints((corners + centre) * size - centre, turns * size, descriptors)
+    return Keypoints((corners + centre) * size - centre, rotations * size, descriptors)
 
 
 @kernel
@@ -112,7 +118,7 @@ def _strongest_in_squares(strength: np.ndarray, spacing: int) -> np.ndarray:
 def _describe(
     image: np.ndarray,
     corners: np.ndarray,
-    turns: np.ndarray,
+    rotations: np.ndarray,
     descriptors: np.ndarray,
     start: int,
     stop: int,
@@ -145,11 +151,11 @@ def _describe(
                     weight,
                     (k + 0.5 + moment / (weight + 1e-30)) * 2 * np.pi / _DIRECTION_BINS,
                 )
-        turns[n] = complex(np.cos(angle), np.sin(angle))
+        rotations[n] = complex(np.cos(angle), np.sin(angle))
 
         for i in range(_PATCH + 2):
             for j in range(_PATCH + 2):
-                at = corners[n] + turns[n] * complex(j - 8.5, i - 8.5) * _PITCH
+                at = corners[n] + rotations[n] * complex(j - 8.5, i - 8.5) * _PITCH
                 at_x, at_y = (
                     min(max(at.real, 0), width - 1.001),
                     min(max(at.imag, 0), height - 1.001),

@@ -5,12 +5,18 @@ import numpy as np
 from flowkit.classical.settings import Motion
 from flowkit.imageops.geometry import matrix_between
 
-_ENTRY = np.eye(9).reshape(3, 3, 3, 3)
-_SHIFTS = [_ENTRY[0, 2], _ENTRY[1, 2]]
-_TURN, _ZOOM = _ENTRY[1, 0] - _ENTRY[0, 1], _ENTRY[0, 0] + _ENTRY[1, 1]
-_SHEARS = [_ENTRY[0, 0] - _ENTRY[1, 1], _ENTRY[0, 1] + _ENTRY[1, 0]]
-_GENERATORS = np.array([*_SHIFTS, _TURN, _ZOOM, *_SHEARS, _ENTRY[2, 0], _ENTRY[2, 1]])
-"""A basis of the homographies' Lie algebra. Each family takes the first few."""
+_GENERATORS = np.array(
+    [
+        [[0, 0, 1], [0, 0, 0], [0, 0, 0]],
+        [[0, 0, 0], [0, 0, 1], [0, 0, 0]],
+        [[0, -1, 0], [1, 0, 0], [0, 0, 0]],
+        [[1, 0, 0], [0, 1, 0], [0, 0, 0]],
+        [[1, 0, 0], [0, -1, 0], [0, 0, 0]],
+        [[0, 1, 0], [1, 0, 0], [0, 0, 0]],
+        *np.eye(9)[6:8].reshape(2, 3, 3),
+    ]
+)
+"""Two shifts, rotation, zoom, two shears and perspective. Each family takes the first few."""
 _POLYNOMIALS = np.hstack(
     [
         [[c, f], [a, d], [b, e], [-g, 0], [-h, -g], [0, -h]]
@@ -25,6 +31,7 @@ PARAMETERS: dict[Motion, int] = {
     "affine": 6,
     "homography": 8,
 }
+"""How many generators each family takes."""
 
 
 def jacobian(points: np.ndarray, count: int) -> np.ndarray:
@@ -49,10 +56,14 @@ def closest_matrix(motion: Motion, sources: np.ndarray, targets: np.ndarray) -> 
         return matrix_between(sources, targets, weights, projective=motion == "homography")
     here, there = sources[0] + 1j * sources[1], targets[0] + 1j * targets[1]
     centred = here - here.mean()
-    turn = np.vdot(centred, there) if motion != "translation" else 0
-    if turn:
-        turn /= abs(turn) if motion == "rigid" else np.vdot(centred, centred).real
-    turn = complex(turn or 1)
-    shift = there.mean() - turn * here.mean()
-    rows = [turn.real, 0 - turn.imag, shift.real], [turn.imag, turn.real, shift.imag], [0, 0, 1]
+    rotation = np.vdot(centred, there) if motion != "translation" else 0
+    if rotation:
+        rotation /= abs(rotation) if motion == "rigid" else np.vdot(centred, centred).real
+    rotation = complex(rotation or 1)
+    shift = there.mean() - rotation * here.mean()
+    rows = (
+        [rotation.real, 0 - rotation.imag, shift.real],
+        [rotation.imag, rotation.real, shift.imag],
+        [0, 0, 1],
+    )
     return np.array(rows)

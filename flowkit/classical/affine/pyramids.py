@@ -9,10 +9,11 @@ from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, pyramid
 
 BLUR, _SHADING = 0.8, 2.0
-"""The σ that images are compared at, and the one above which detail is only shading."""
+"""Pixels: the σ that images are compared at, and the one above which detail is only shading."""
 _SMALLEST_SIDE = 16
+"""Pixels: room for one block."""
 _MOSTLY = 0.45
-"""A blurred pixel is no evidence once this share of it was not. Lone gaps are filled well."""
+"""A blurred pixel is masked once this share of it was. Lone gaps are filled well."""
 
 
 class Pyramid:
@@ -29,7 +30,7 @@ class Pyramid:
         self._smoothed: dict[tuple[int, float], np.ndarray] = {}
 
     def smoothed(self, level: int, sigma: float) -> np.ndarray:
-        """A blurred (h, w) level. NaN marks what is no evidence, as at the image's edge."""
+        """A blurred (h, w) level. NaN marks what is masked, as at the image's edge."""
         key = level, round(sigma, 1)
         if key not in self._smoothed:
             plane = blurred(self.levels[level], key[1], self.workers)[0]
@@ -40,7 +41,7 @@ class Pyramid:
         return self._smoothed[key]
 
     def detail(self, level: int, window: tuple[slice, ...] = ()) -> np.ndarray:
-        """A level without its finest noise and its shading; zero where it is no evidence."""
+        """A level without its finest noise and its shading; zero where it is masked."""
         plane = np.ascontiguousarray(self.levels[level][0][window])[None]
         detail = self.smoothed(level, BLUR)[window] - blurred(plane, _SHADING, self.workers)[0]
         detail[np.isnan(detail)] = 0

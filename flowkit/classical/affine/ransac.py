@@ -8,26 +8,18 @@ from flowkit.imageops.geometry import matrix_between, projected
 from flowkit.imageops.jit import Workers
 
 _MOST_MATCHES, _MOST_SEEDS, _MOST_TRIES = 600, 100, 4
+"""The best matches that are used, those of them that seed a group, and the motions looked for. They
+bound the time."""
 _FEWEST_SUPPORTERS = 5
+"""Matches: two more than any affine map fits."""
 _FRAME_TOLERANCE = 0.6
-"""How far a match's turn and zoom, as a complex number, may be from the seed's, relatively."""
-
-
-def rough_matrices(
-    first: np.ndarray, second: np.ndarray, workers: Workers, pixels: int = 130_000
-) -> list[np.ndarray]:
-    """3×3 matrices between two (1, H, W) planes at any turn and zoom, the best supported first.
-
-    Only levels of at most `pixels` are searched. The matrices are unchecked, and may be chance.
-    """
-    return matched_matrices(
-        Pyramid(first, None, workers), Pyramid(second, None, workers), pixels, 16
-    )
+"""How far a match's rotation and zoom, as a complex number, may be from the seed's, relatively."""
 
 
 def matched_matrices(
-    first: Pyramid, second: Pyramid, pixels: int, spacing: int
+    first: Pyramid, second: Pyramid, pixels: int = 130_000, spacing: int = 16
 ) -> list[np.ndarray]:
+    """Unchecked 3×3 matrices at any rotation and zoom, from levels of at most `pixels`."""
     workers = first.workers
     here, there = workers.both(
         lambda: find_keypoints(first.levels, pixels, spacing, workers),
@@ -39,7 +31,7 @@ def matched_matrices(
 def _agreed_matrices(first: Keypoints, second: Keypoints, workers: Workers) -> list[np.ndarray]:
     """One matrix for each motion in the scene, the best supported first.
 
-    A single match gives a turn, a zoom and a shift, so every match can be a seed.
+    A single match gives a rotation, a zoom and a shift, so every match can be a seed.
     """
     if min(len(first.positions), len(second.positions)) < _FEWEST_SUPPORTERS:
         return []
@@ -49,13 +41,14 @@ def _agreed_matrices(first: Keypoints, second: Keypoints, workers: Workers) -> l
     chosen = chosen[np.sort(np.unique(partners[chosen], return_index=True)[1])]
     sources, targets = first.positions[chosen], second.positions[partners[chosen]]
     sizes = np.abs(second.frames[partners[chosen]])
-    turns = second.frames[partners[chosen]] / first.frames[chosen]
+    rotations = second.frames[partners[chosen]] / first.frames[chosen]
 
     seeds = slice(_MOST_SEEDS)
-    expected = turns[seeds, None] * (sources - sources[seeds, None])
+    expected = rotations[seeds, None] * (sources - sources[seeds, None])
     miss = np.abs(targets - targets[seeds, None] - expected)
     agree = (miss < 3 * sizes + 0.3 * np.abs(expected)) & (
-        np.abs(turns - turns[seeds, None]) < _FRAME_TOLERANCE * np.abs(turns[seeds, None])
+        np.abs(rotations - rotations[seeds, None])
+        < _FRAME_TOLERANCE * np.abs(rotations[seeds, None])
     )
     found = []
     for _ in range(_MOST_TRIES):

@@ -28,9 +28,12 @@ from flowkit.imageops.geometry import projected
 _KEYPOINTS = ((130_000, 16), (1_200_000, 12))
 """The largest level and the corners' spacing, for a quick search and then a thorough one."""
 _JUDGED_PIXELS = 64_000
+"""The size at which starts are judged: about 300 blocks, which tell the layers apart."""
 _BEYOND_DOUBT = 3.0
 """The quality of nearly all the texture, at a correlation of 0.97."""
 _REPEAT_WINDOW, _REPEAT_BLOCKS = 128, 300
+"""The side, in pixels of a level, in which repeats are looked for, and the blocks that judge one.
+Both are small, since every level is tried."""
 
 
 class MatrixSearch:

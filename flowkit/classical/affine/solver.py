@@ -38,6 +38,7 @@ _NOISY = 0.08
 _FLAT = 0.6
 """A larger residual is depth or distortion, not noise."""
 _NOUNS = {"affine": "affine map", "rigid": "rigid motion"}
+"""For messages, where the name of a family is no noun."""
 
 
 class MisfitError(NoMatchError):

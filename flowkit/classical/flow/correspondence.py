@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowkit.classical.affine.pyramids import Pyramid
+from flowkit.classical.affine.ransac import matched_matrices
 from flowkit.classical.flow.presets import FlowPreset
 from flowkit.classical.flow.views import View, aligned_view
 from flowkit.classical.job import Job
@@ -75,11 +77,9 @@ def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list
     rough = _followed_motion(found.matches) if match_score >= _FEW_MATCHES else []
     # At a reduced size, a grid of round things also matches its own turned copy.
     if not rough or (found.damaged and match_score < _DOUBTFUL):
-        from flowkit.classical.affine.ransac import rough_matrices
-
         level = matching_level(job.first.shape[1:], preset.skipped_levels)
-        one, other = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
-        rough = rough_matrices(one, other, job.workers)[:1]
+        planes = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
+        rough = matched_matrices(*(Pyramid(plane, None, job.workers) for plane in planes))[:1]
     return [resizing(2.0**level) @ matrix @ resizing(0.5**level) for matrix in rough]
 
 
