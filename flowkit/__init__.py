@@ -17,9 +17,11 @@ _HOMES = {
     "PaperSettings": "flowkit.filterflow.model.settings",
     "RunError": "flowkit.core.errors",
     "align": "flowkit.alignment.run",
+    "interpolate": "flowkit.interpolation.pair",
     "read_disparity": "flowkit.io.fields",
     "read_flow": "flowkit.io.fields",
     "read_image": "flowkit.io.images",
+    "track": "flowkit.tracking.points",
     "warp": "flowkit.imageops.warping",
     "write_disparity": "flowkit.io.fields",
     "write_flow": "flowkit.io.fields",
@@ -38,11 +40,13 @@ if TYPE_CHECKING:
     from flowkit.filterflow.model.settings import PaperSettings as PaperSettings
     from flowkit.fusion.network import FlowNetwork as FlowNetwork
     from flowkit.imageops.warping import warp as warp
+    from flowkit.interpolation.pair import interpolate as interpolate
     from flowkit.io.fields import read_disparity as read_disparity
     from flowkit.io.fields import read_flow as read_flow
     from flowkit.io.fields import write_disparity as write_disparity
     from flowkit.io.fields import write_flow as write_flow
     from flowkit.io.images import read_image as read_image
+    from flowkit.tracking.points import track as track
 
 
 def __getattr__(name: str) -> Any:
