@@ -8,7 +8,7 @@ import numpy as np
 from flowkit.core.checks import check_choice
 from flowkit.core.errors import InputError
 from flowkit.viz import legends
-from flowkit.viz.colours import Ramp, Scale, ramp_colours
+from flowkit.viz.colours import DEPTH_RAMP, Ramp, Scale, ramp_colours
 
 _DOUBT: Ramp = ((104, 8, 40), (204, 48, 40), (244, 140, 56), (252, 212, 128), (250, 250, 244))
 _SIGNED: Ramp = ((24, 72, 150), (110, 168, 214), (246, 246, 244), (236, 150, 96), (160, 36, 32))
@@ -61,6 +61,17 @@ MAP_STYLES = {
         _stops,
     ),
 }
+
+
+def quantity_picture(values: np.ndarray, *, signed: bool) -> tuple[np.ndarray, Ramp, Scale]:
+    """An (H, W) quantity in colours that span all but its extremes. `signed` centres them on 0."""
+    finite = values[np.isfinite(values)]
+    low, high = map(float, np.percentile(finite, [0.5, 99.5])) if finite.size else (0.0, 1.0)
+    if signed:
+        low, high = -max(-low, high), max(-low, high)
+    scale = Scale(low, high if high > low else low + (abs(low) or 1))
+    ramp = _SIGNED if signed else DEPTH_RAMP
+    return ramp_colours(values, scale, ramp), ramp, scale
 
 
 def map_scale(name: str, values: np.ndarray) -> Scale:

@@ -97,10 +97,10 @@ class Pictures:
                 self.warp(),
             ]
         if self.truth is None:
-            return _tiled([*tiles, self.colour(), self._last_panel()])
+            return tiled([*tiles, self.colour(), self._last_panel()])
         tiles += [self._coloured(self.field, "Prediction"), self._coloured(self.truth, "Truth")]
         has_last = self.images or self.confidence is not None
-        return _tiled([*tiles, self.error(), *([self._last_panel()] if has_last else [])])
+        return tiled([*tiles, self.error(), *([self._last_panel()] if has_last else [])])
 
     def _last_panel(self) -> np.ndarray:
         if self.confidence is None:
@@ -134,7 +134,7 @@ class Pictures:
         return legends.with_caption(picture, title, detail) if self.legend else picture
 
 
-def _tiled(tiles: Sequence[np.ndarray]) -> np.ndarray:
+def tiled(tiles: Sequence[np.ndarray]) -> np.ndarray:
     """Equal tiles in the full grid whose shape is nearest a screen's. Pairs stay side by side."""
     height, width = tiles[0].shape[:2]
     columns = min(

@@ -9,6 +9,7 @@ from flowkit.filterflow.model.smoothing import with_steps_of
 from flowkit.filterflow.model.terms import Data, Lighting, Smoothness, Variance
 
 _SMOOTHNESS = 3.0
+"""The weight on the flow's roughness: twice the usual, since a free gain can mimic motion."""
 
 
 def with_gain(job: Job, found: Solution) -> Solution:
@@ -22,6 +23,7 @@ def with_gain(job: Job, found: Solution) -> Solution:
     if disparity is not None:
         sign = 1 if np.vdot(found.flow[0], disparity) > 0 else -1  # The right view's u is positive.
         disparity = with_steps_of(disparity, sign * flow[0])
-        disparity = np.clip(disparity, settings.min_disparity, settings.max_disparity)
+        least = -np.inf if settings.min_disparity is None else settings.min_disparity
+        disparity = np.clip(disparity, least, settings.max_disparity)
         flow[0] = sign * disparity
     return found._replace(flow=flow, disparity=disparity, gain=gain, dense_filters=None)

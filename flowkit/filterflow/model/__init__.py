@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 _HOMES = {
     "model": ("Model", "ModelEstimate"),
     "preset": ("paper_model",),
+    "spline.basis": ("SplineBasis",),
     "state": ("Penalty", "State"),
     "terms": (
         "AffineSmoothness",
+        "Bending",
         "Data",
         "Defocus",
+        "Divergence",
         "GlobalAffine",
         "GroupNorm",
         "Lighting",
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model as Model
     from flowkit.filterflow.model.model import ModelEstimate as ModelEstimate
     from flowkit.filterflow.model.preset import paper_model as paper_model
+    from flowkit.filterflow.model.spline.basis import SplineBasis as SplineBasis
     from flowkit.filterflow.model.state import Penalty as Penalty
     from flowkit.filterflow.model.state import State as State
     from flowkit.filterflow.model.terms import *  # noqa: F403

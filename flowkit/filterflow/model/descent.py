@@ -18,7 +18,7 @@ from flowkit.filterflow.model.problem import (
     tap_moves,
     unused,
 )
-from flowkit.filterflow.model.state import State, evaluate
+from flowkit.filterflow.model.state import State, read_only, summed
 from flowkit.imageops.geometry import fitted_matrix
 from flowkit.imageops.jit import Workers
 
@@ -93,14 +93,7 @@ class Descent:
     def linearise(self) -> None:
         """Replace each term by the convex bound that touches it at the present solution."""
         self.state = state = self._measured()
-        results = [evaluate(term, state) for term in self._model.terms]
-        self.objective = sum(value for value, _ in results)
-        totals: dict[str, np.ndarray] = {}
-        for _, parts in results:
-            for key, part in parts.items():
-                if key == "flow_curvature" and part.ndim < 4:
-                    key = "flow_stiffness"
-                totals[key] = totals[key] + part if key in totals else part
+        self.objective, totals = summed(self._model.terms, state)
         self.priced = "by_filters" in totals
         self.problem = _weighed(self.problem, totals, self._model.maps, self._scale, self._barriers)
 
@@ -133,14 +126,8 @@ class Descent:
             group_norm=group_norm(problem, self._workers),
             past_deviation=self._past_deviation,
             find_moves=lambda: tap_moves(problem) * scale,
-            **{name: _read_only(array) for name, array in found.items()},
+            **{name: read_only(array) for name, array in found.items()},
         )
-
-
-def _read_only(array: np.ndarray) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _weighed(
@@ -163,7 +150,7 @@ def _weighed(
     if "by_roughness" in totals:
         flow_links = _link(np.empty((*shape, 2), np.float32), totals["by_roughness"])
     if any("flow" in key for key in totals):
-        pulls = _pulls(problem.centroids, totals, scale)
+        pulls = flow_quadratic(problem.centroids, totals, scale)
     if barriers is not None:
         tap_costs = barriers
     if "by_filters" in totals:
@@ -188,7 +175,7 @@ def _link(links: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
     return links
 
 
-def _pulls(flow: np.ndarray, totals: dict[str, np.ndarray], scale: int) -> np.ndarray:
+def flow_quadratic(flow: np.ndarray, totals: dict[str, np.ndarray], scale: int) -> np.ndarray:
     """A gradient and curvature in full-size pixels, as `Problem.pulls` in the level's own."""
     pulls = np.zeros((5, *flow.shape[:2]), np.float32)
     a, b, c, d, e = pulls

@@ -18,7 +18,10 @@ from flowkit.filterflow.model import settings
 from flowkit.filterflow.model.checker import check_term
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.solver import solve
+from flowkit.filterflow.model.spline.basis import SplineBasis
+from flowkit.filterflow.model.spline.solver import FittedSpline, fit_spline
 from flowkit.filterflow.model.state import Constraint, State, Term
+from flowkit.filterflow.model.terms import Bending
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import interleaved
 
@@ -29,9 +32,12 @@ _MAPS = ("log_gain", "blur")
 class ModelEstimate(FilterEstimate):
     objective: float
     gap: float
-    """The duality gap. If every term is convex, the optimum lies at most this far below."""
+    """The duality gap. If every term is convex, the optimum lies at most this far below. With a
+    spline basis, it is the fall that the last Gauss–Newton step predicted."""
     state: State = field(repr=False)
     """What the terms saw last."""
+    spline: FittedSpline | None = field(default=None, repr=False)
+    """With a spline basis: the flow's gradient, uncertainty and resolution."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,9 @@ class Model(Checked):
     terms: Sequence[Term]
     constraints: Sequence[Constraint] = ()
     _: KW_ONLY
+    basis: SplineBasis | None = None
+    """Holds the flow to a spline. Each epoch is then one Gauss–Newton step, and the other options
+    below do not apply."""
     along_rows: bool = False
     """Filters are one row high, as for stereo."""
     window: settings.Window = 3
@@ -66,6 +75,16 @@ class Model(Checked):
             if not usable or any(isinstance(one, type) for one in given):
                 raise InputError(f"{name} must be a list of functions or instances, not {given!r}")
             object.__setattr__(self, name, tuple(given))
+        if self.basis is None and "spline" in self.blocks:
+            raise InputError("Bending and Divergence need basis=SplineBasis()")
+        if self.basis is not None and not isinstance(self.basis, SplineBasis):
+            raise InputError(f"basis must be a SplineBasis, not {self.basis!r}")
+        if self.basis and (self.blocks - {"spline"} or self.constraints or self.along_rows):
+            raise InputError(
+                "a spline goes with no constraint, along_rows, affine term, Lighting or Defocus"
+            )
+        if sum(isinstance(term, Bending) for term in self.terms) > 1:
+            raise InputError("a model has one Bending at most")
         if self.shared and (self.constraints or "field" in self.blocks or self.along_rows):
             raise InputError("GlobalAffine goes with no constraint, AffineSmoothness or along_rows")
         if self.maps and self.levels != 1:
@@ -107,7 +126,8 @@ class Model(Checked):
         """Solve from `init`, or else from the `default` preset. Arguments are `FilterFlow`'s."""
         mode = "affine" if self.shared else "stereo" if self.along_rows else "flow"
         first, second = checked_pair(first, second, same_size=not self.shared)
-        settings.check_memory(first.shape[0], first.shape[1], self.rows, self.window)
+        if not self.basis:
+            settings.check_memory(first.shape[0], first.shape[1], self.rows, self.window)
         with Workers(checked_threads(threads)) as workers:
             same_size = not self.shared
             job = new_job(
@@ -117,6 +137,17 @@ class Model(Checked):
             if start is None:
                 start = import_module(f"flowkit.classical.{mode}.mode").solve(job).flow
             images = Images(job.first, job.second, job.ignored)
+            if self.basis:
+                spline = fit_spline(self, images, start, workers, on_progress)
+                return ModelEstimate(
+                    interleaved(spline.flow(), workers),
+                    report={"epochs": spline.history},
+                    second_shape=second.shape[:2],
+                    objective=spline.history[-1]["objective"],
+                    gap=spline.history[-1]["gap"],
+                    state=spline.state,
+                    spline=spline,
+                )
             if self.maps:
                 images = Images.raw((first, second), images.ignored)
             found = solve(self, images, start, workers, on_progress)

@@ -13,7 +13,7 @@ from flowkit.filterflow.model.constraints import feasible
 from flowkit.filterflow.model.descent import Descent
 from flowkit.filterflow.model.levels import Images, ModelLevel, level_count
 from flowkit.filterflow.model.multigrid import joint_step
-from flowkit.filterflow.model.problem import filter_matrix
+from flowkit.filterflow.model.problem import Problem, filter_matrix
 from flowkit.filterflow.model.settings import check_memory
 from flowkit.filterflow.model.smoothing import guided_median, plain_median
 from flowkit.filterflow.model.state import State
@@ -158,7 +158,7 @@ def _outcome(
         flow = np.moveaxis(matrix_flow(shared_matrix(problem), level.shape, workers), 0, 2)
     if model.resample and not last and (model.maps or not priced):
         step = joint_step(problem, workers, move_flow=not priced)
-        longest = np.inf if model.shared else _LONGEST_STEP
+        longest = np.inf if model.shared else _LONGEST_STEP + _distance_asked(problem)
         flow = flow + step[..., :2].clip(-longest, longest)
         maps = maps + step[..., 2 : 2 + len(model.maps)]
         maps = maps.clip(problem.map_limits[..., 0], problem.map_limits[..., 1])
@@ -169,6 +169,19 @@ def _outcome(
     if not model.resample:
         return plain_median(flow, model.median, workers), maps
     return guided_median(flow, model.median, level.first, descent.state.misfit, workers), maps
+
+
+def _distance_asked(problem: Problem) -> np.ndarray | float:
+    """(H, W, 1): how far off the terms on the flow itself have their minimum.
+
+    They hold at any distance, so the windows may follow them beyond the images' gradients.
+    """
+    if not len(problem.pulls):
+        return 0.0
+    (a, b, c, d, e), (u, v) = problem.pulls, np.moveaxis(problem.centroids, 2, 0)
+    slope = np.hypot(d - a * u - b * v, e - b * u - c * v)
+    largest = (a + c) / 2 + np.hypot((a - c) / 2, b)
+    return np.divide(slope, largest, np.zeros_like(slope), where=largest > 0)[..., None]
 
 
 def _equally_sharp(images: Images, matrix: np.ndarray, workers: Workers) -> Images:

@@ -1,6 +1,6 @@
 """What a term sees, and what it gives back. Both are plain NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,8 @@ MEASURES = (
     "deviation",
     "gain_roughness",
     "blur_roughness",
+    "bending",
+    "dilation",
 )
 """Squares and norms. A term that fell with one of them would make an epoch's problem concave."""
 _CURVED = ("flow", "log_gain", "blur")
@@ -31,7 +33,8 @@ _CURVED = ("flow", "log_gain", "blur")
 class State:
     """The solution so far, read only. A quantity is None if the model lacks its block.
 
-    On a coarse level of a pyramid, `flow`, `moves` and `positions` are still in full-size pixels.
+    On a coarse level of a pyramid, and on the cells of a spline basis, `flow`, `moves` and
+    `positions` are still in full-size pixels.
     """
 
     scale: int
@@ -42,8 +45,8 @@ class State:
     """(H, W, 2): the first image's change in colour to the right and below, from 0 to 1."""
     flow: np.ndarray
     """(H, W, 2): the filters' centroids."""
-    filters: np.ndarray
-    """(H, W, rows, columns)."""
+    filters: np.ndarray | None
+    """(H, W, rows, columns). A spline basis stores none."""
     misfit: np.ndarray
     """(H, W): ‖M·second − K·first‖² over the channels."""
     variance: np.ndarray
@@ -67,6 +70,16 @@ class State:
     gain_roughness: np.ndarray | None = None
     blur_roughness: np.ndarray | None = None
     """Each (H, W, 2)."""
+    bending: np.ndarray | None = None
+    """(H, W, 2, 2): the squared high differences of a spline's u and v, split between x and y."""
+    stiffness: np.ndarray | None = None
+    """Like `bending`: the weights for it that the evidence favours."""
+    precision: np.ndarray | None = None
+    """(H, W, 2): what the images tell of u and v in a cell around here, in 1/px²."""
+    resolution: np.ndarray | None = None
+    """(H, W): the shortest wavelength, in pixels, of which the spline keeps half."""
+    dilation: np.ndarray | None = None
+    """(H, W): a spline's squared relative change of area."""
     find_moves: Callable[[], np.ndarray] = field(repr=False)
 
     @cached_property
@@ -83,6 +96,12 @@ class State:
     def resized(self, array: np.ndarray) -> np.ndarray:
         """A full-size array on this level's grid."""
         return array[:: self.scale, :: self.scale]
+
+    def pooled(self, array: np.ndarray) -> np.ndarray:
+        """A full-size array's sums over this level's pixels, which miss no single one."""
+        for axis in (0, 1) if self.scale > 1 else ():
+            array = np.add.reduceat(array, np.arange(0, array.shape[axis], self.scale), axis, "f4")
+        return array.astype(np.float32, copy=False)
 
 
 class Penalty:
@@ -119,6 +138,24 @@ def evaluate(term: Term, state: State) -> tuple[float, dict[str, np.ndarray]]:
         return value, {key: _checked(key, part, state) for key, part in penalty.parts.items()}
     except InputError as error:
         raise InputError(f"the term {name_of(term)}: {error}") from None
+
+
+def summed(terms: Sequence[Term], state: State) -> tuple[float, dict[str, np.ndarray]]:
+    """The objective, and the terms' parts. An isotropic `flow_curvature` is `flow_stiffness`."""
+    results = [evaluate(term, state) for term in terms]
+    totals: dict[str, np.ndarray] = {}
+    for _, parts in results:
+        for key, part in parts.items():
+            if key == "flow_curvature" and part.ndim < 4:
+                key = "flow_stiffness"
+            totals[key] = totals[key] + part if key in totals else part
+    return sum(value for value, _ in results), totals
+
+
+def read_only(array: np.ndarray) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _numbers(key: str, part: ArrayLike) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The built-in terms. Each is written as a user's would be."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from flowkit.core.errors import InputError
 from flowkit.filterflow.model.settings import Rate, Weight
 from flowkit.filterflow.model.state import Penalty, State
 
-_MISFIT_SCALE, _MOTION_SCALE, _EDGE_SCALE = 0.3, 0.07, 0.05
-"""The residual, difference in motion and difference in colour that each halve a weight."""
+MISFIT_SCALE, _MOTION_SCALE, _EDGE_SCALE = 0.3, 0.07, 0.05
+"""The residual, difference in motion (px) and difference in colour that each halve a weight."""
 _GAIN_SCALE, _BLUR_SCALE = 0.02, 0.04
+"""Steps in log gain, and in σ (px), below which neighbours differ by noise alone."""
 
 
 def _squares(
@@ -52,7 +53,7 @@ class Data(Checked):
     robust: bool = True
 
     def __call__(self, state: State) -> Penalty:
-        scale = _MISFIT_SCALE if self.robust else None
+        scale = MISFIT_SCALE if self.robust else None
         value, by_misfit = _squares(self.weight * state.visible, state.misfit, scale)
         return Penalty(value, by_misfit=by_misfit)
 
@@ -136,16 +137,73 @@ class Prior(Checked):
     weight: Weight = 1.0
 
     def __call__(self, state: State) -> Penalty:
-        target = state.resized(np.asarray(self.flow))
-        if target.shape != state.flow.shape:
-            raise InputError(f"the term Prior: its flow's shape, {np.shape(self.flow)}, is wrong")
-        miss = state.flow - target
-        known = np.isfinite(miss[..., 0] + miss[..., 1])
-        miss[~known] = 0
-        weight = np.float32(2 * self.weight)
-        return Penalty(
-            miss * miss * (weight / 2), by_flow=weight * miss, flow_curvature=weight * known
-        )
+        flow = np.asarray(self.flow)
+        if flow.ndim != 3 or state.resized(flow).shape != state.flow.shape:
+            raise InputError(f"the term Prior: its flow's shape, {flow.shape}, is wrong")
+        known = np.isfinite(flow[..., :1] + flow[..., 1:])
+        count, total = state.pooled(known), state.pooled(np.where(known, flow, 0))
+        miss = state.flow - total / np.maximum(count, 1)
+        weight = 2 * self.weight * count
+        return Penalty(weight / 2 * miss**2, by_flow=weight * miss, flow_curvature=weight[..., 0])
+
+
+@dataclass(frozen=True)
+class Bending(Checked):
+    """Penalises a spline's higher derivatives, as far as the evidence favours.
+
+    Each region, component and axis gets a weight of its own.
+
+    Parameters
+    ----------
+    order : {3, 4}, default 3
+        Of the derivatives. 3 keeps kinks and extrapolates better; 4 suits gentle waves.
+    pooling : float, default 1
+        A factor on the size of the regions that share a weight.
+    resolution : float, optional
+        Fixes the weights instead: the wavelength in pixels that keeps half of its amplitude.
+
+    Examples
+    --------
+    >>> Bending(resolution=40).resolution
+    40.0
+    """
+
+    order: Literal[3, 4] = 3
+    pooling: Annotated[float, 0.5, 100] = 1.0
+    resolution: Annotated[float, 8, 500] | None = None
+    block: ClassVar[str] = "spline"
+
+    def __call__(self, state: State) -> Penalty:
+        assert state.stiffness is not None and state.precision is not None
+        weight = state.stiffness
+        if self.resolution:
+            cells = np.full(2, self.resolution / (2 * np.pi * state.scale))
+            weight = state.precision[..., None] * cells ** (2 * self.order)
+        return Penalty(weight * state.bending, by_bending=weight)
+
+
+@dataclass(frozen=True)
+class Divergence(Checked):
+    """Keeps areas, as an incompressible flow in the plane does. It needs a spline basis.
+
+    Parameters
+    ----------
+    weight : float, default 2
+        Its strength over that of the images, for waves as short as the spline resolves.
+
+    Examples
+    --------
+    >>> Divergence(10)
+    Divergence(weight=10.0)
+    """
+
+    weight: Annotated[float, 0, 100] = 2.0
+    block: ClassVar[str] = "spline"
+
+    def __call__(self, state: State) -> Penalty:
+        assert state.precision is not None and state.resolution is not None
+        weight = self.weight * state.precision.mean(axis=2) * (state.resolution / (2 * np.pi)) ** 2
+        return Penalty(weight * state.dilation, by_dilation=weight)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The model with its flow on a B-spline, for smooth deformation."""
