@@ -52,6 +52,7 @@ def interpolate_footage(
     density: Fraction,
     estimator: Estimator,
     *,
+    steady: bool = False,
     slow: bool = False,
     overwrite: bool = False,
     threads: int = 1,
@@ -59,6 +60,7 @@ def interpolate_footage(
 ) -> Interpolated:
     """Write `density` frames for each of the footage's, as the same kind of footage.
 
+    With `steady`, all are evenly spaced, even if that drops originals that came at odd times.
     With `slow`, the rate stays and the time is stretched. `threads` render beside the estimator.
     """
     if not 1 / _MOST_DENSITY <= density <= _MOST_DENSITY:
@@ -77,7 +79,8 @@ def interpolate_footage(
 
     def jobs() -> Iterator[Callable[[], OutputFrame]]:
         for _, frames in groupby(footage, lambda frame: frame.series):
-            for job in _schedule(_spans(footage, frames, estimator, report), footage, density):
+            spans = _spans(footage, frames, estimator, report)
+            for job in _schedule(spans, float(footage.rate or 0), density, steady):
                 progress(
                     "Interpolating", report.frames, footage.count and footage.count * float(density)
                 )
@@ -117,11 +120,10 @@ def _spans(
 
 
 def _schedule(
-    spans: Iterable[_Span], footage: Footage, density: Fraction
+    spans: Iterable[_Span], rate: float, density: Fraction, steady: bool
 ) -> Iterator[Callable[[], OutputFrame]]:
     """The work for each output frame. Their times are counted, not summed, and so cannot drift."""
-    rate, number, origin = float(footage.rate or 0), 0, None
-    slack = min(_CLOCK_ROUNDING * rate, 0.25 / density) + 1e-6
+    number, origin, slack = 0, None, min(_CLOCK_ROUNDING * rate, 0.25 / density) + 1e-6
     for window, place in windows(spans, 1):
         span = window[place]
         origin, duration = origin or span.first.source, span.end - span.start
@@ -131,12 +133,19 @@ def _schedule(
                 for side in (window[0], window[-1])
             )
             span.motion.bend(before if place else None, after)
-        while (moment := float(number / density)) < span.end - slack:
+        # An original at an odd time takes the place of the frame that is nearest to it.
+        odd = [not steady and t == key.time for key, t in zip(span[:2], span[2:4], strict=True)]
+        end = span.end - (0.5 / density if odd[1] else slack)
+        moments = [span.start] * (odd[0] and abs(number / density - span.start) > slack)
+        number += bool(moments) and number / density < span.start + 0.5 / density
+        while number / density < end or (odd[0] and not moments):
+            moments.append(float(number / density))
+            number += 1
+        for moment in moments:
+            at = (moment - span.start) / duration if moment > span.start + slack else 0
             offset = moment - (span.first.source.index - origin.index)
             time = None if origin.time is None else origin.time + moment / rate
-            at = (moment - span.start) / duration if moment > span.start + slack else 0
             yield partial(_frame, span, at, offset, time)
-            number += 1
 
 
 def _frame(span: _Span, at: float, offset: float, time: float | None) -> OutputFrame:

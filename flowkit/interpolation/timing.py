@@ -17,8 +17,8 @@ from flowkit.imageops.sampling import Sampler
 from flowkit.io.containers.base import SourceFrame
 
 _Item = TypeVar("_Item")
-_CODING_NOISE = 0.1
-"""As a share of a thumbnail's range: the most that compression changes a repeated frame."""
+_ROUNDING, _CODING_NOISE = 0.005, 0.1
+"""Shares of a thumbnail's range: the most that rounding, and that compression, change a repeat."""
 _REPEAT_SHARE = 0.3
 """A repeat changes by less than this share of the steps before and after it."""
 _MOST_COPIES, _LONGEST_HOLD = 4, 0.135
@@ -67,19 +67,27 @@ def _keys(frames: Iterable[SourceFrame], rate: float) -> Iterator[KeyFrame]:
 def _without_repeats(keys: Iterator[KeyFrame], most_copies: float) -> Iterator[KeyFrame]:
     """A repeat is one of a few frames that change by no more than noise, in the midst of motion."""
     held, noise, steps = list[KeyFrame](), 0.0, list[tuple[float, KeyFrame, KeyFrame]]()
+    expected = 0  # The frame up to which another repeat is no surprise.
     for last, key in pairwise(chain([None], keys, [None])):
         if last and key:
             change = _change(last, key)
-            quiet = change < _REPEAT_SHARE * steps[0][0] if steps else not _moves(change, last, key)
-            if quiet and change < _CODING_NOISE and len(held) < most_copies:
+            most = min([_CODING_NOISE, *(_REPEAT_SHARE * step[0] for step in steps)])
+            # A moment of rest looks like a badly coded repeat, but comes alone and does move.
+            likely = steps and (
+                key.source.index < expected or change < _REPEAT_SHARE**2 * steps[0][0]
+            )
+            if (
+                change < most
+                and len(held) < most_copies
+                and (likely or not _moves(change, last, key))
+            ):
                 last.flow, held, noise = None, [*held, key], max(noise, change)
                 continue
             steps.append((change, last, key))
-        if held and (
-            len(held) + 1 > most_copies
-            or not steps
-            or not all(noise < _REPEAT_SHARE * step[0] and _moves(*step) for step in steps)
-        ):
+        brief = 0 < len(held) <= most_copies - 1 and steps
+        if brief and all(noise < _REPEAT_SHARE * one[0] and _moves(*one) for one in steps):
+            expected = held[-1].source.index + 2 * _CADENCE_RADIUS
+        else:
             yield from held
         if key:
             yield key
@@ -88,13 +96,11 @@ def _without_repeats(keys: Iterator[KeyFrame], most_copies: float) -> Iterator[K
 
 def _moves(change: float, one: KeyFrame, other: KeyFrame) -> bool:
     """Whether a change is too great for noise, or flow explains most of it."""
-    if change > 2 * _CODING_NOISE:
-        return True
+    if not _ROUNDING < change < 2 * _CODING_NOISE:
+        return change > _ROUNDING
     moved = Sampler(other.thumbnail, Workers(1)).warp(_flow(one, other))
-    return bool(
-        np.square(one.thumbnail - moved).sum()
-        < np.square(one.thumbnail - other.thumbnail).sum() / 2
-    )
+    after, before = (np.square(one.thumbnail - image).sum() for image in (moved, other.thumbnail))
+    return bool(after < before / 2)
 
 
 def _change(one: KeyFrame, other: KeyFrame) -> float:

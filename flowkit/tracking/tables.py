@@ -19,6 +19,8 @@ _LARGEST = 2**25
 _HEADERS = ("frame x y", "t x y", "x y", "axis-0 axis-2 axis-1", "axis-1 axis-0")
 """The columns to take, by preference. The last two are how napari saves points."""
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+_Table = list[tuple[int, list[str]]]
+"""Each row's line number and cells."""
 
 
 def read_points(path: Path) -> np.ndarray:
@@ -28,6 +30,7 @@ def read_points(path: Path) -> np.ndarray:
             raise InputError(f"it is over the limit of {_LARGEST >> 20} MiB")
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = content.decode("utf-16" if wide else "utf-8-sig", "replace").lower()
+        text = re.sub(r"(?m)^# +(?=.*\bx\b)", "", text, count=1)  # As NumPy writes a header.
         tables = []
         for mark in "\t;, ":
             rows = csv.reader(io.StringIO(text, None), delimiter=mark, skipinitialspace=True)
@@ -35,7 +38,7 @@ def read_points(path: Path) -> np.ndarray:
                 table = [(rows.line_num, [cell.strip() for cell in row]) for row in rows]
             except csv.Error as error:
                 raise InputError(f"line {rows.line_num}: it is not CSV: {error}") from error
-            tables.append([(line, row) for line, row in table if any(row) and row[0][:1] != "#"])
+            tables.append([(line, row) for line, row in table if any(row)])
         for table in tables:
             for place, (line, row) in enumerate(table):
                 names = [re.sub(r"\W*\b(px|pixels?)\W*$", "", cell) for cell in row]
@@ -44,18 +47,29 @@ def read_points(path: Path) -> np.ndarray:
                         raise InputError(f"line {line}: give the frame, from 0, in a column frame")
                     if any(names.count(name) > 1 for name in header):
                         raise InputError(f"line {line}: two columns have the same name")
-                    body = [one for one in table[place + 1 :] if one[1] != row]
+                    body = [one for one in _uncommented(table[place + 1 :]) if one[1] != row]
                     return _numbers(body, list(map(names.index, header)), len(row))
-        for table in tables:
+        for table in map(_uncommented, tables):
             if table and len(row := table[0][1]) in (2, 3) and all(map(_NUMBER.fullmatch, row)):
                 return _numbers(table, list(range(len(row))), len(row))
         raise InputError("it needs a line that names the columns x and y, and frame if it has one")
 
 
-def _numbers(table: list[tuple[int, list[str]]], columns: list[int], width: int) -> np.ndarray:
+def _uncommented(table: _Table) -> _Table:
+    """A row that begins with # is a comment, unless it holds numbers, as a point named #1 does."""
+    return [
+        one
+        for one in table
+        if one[1][0][:1] != "#" or sum(map(bool, map(_NUMBER.fullmatch, one[1]))) > 1
+    ]
+
+
+def _numbers(table: _Table, columns: list[int], width: int) -> np.ndarray:
     if not table:
         raise InputError("it lists no points")
     for line, row in table:
+        if row[0] in ("total", "sum", "mean", "average"):
+            raise InputError(f"line {line}: it holds a {row[0]}, not a point; remove it")
         if len(row) <= max(columns) or any(row[width:]):
             raise InputError(f"line {line}: it has {len(row)} columns, not {width}")
         for cell in (row[column] for column in columns if not _NUMBER.fullmatch(row[column])):

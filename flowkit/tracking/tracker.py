@@ -20,8 +20,6 @@ from flowkit.imageops.planes import halved
 from flowkit.imageops.warping import warped
 from flowkit.tracking.hidden import guessed
 
-_SPANS = 3
-"""Kept frames that are matched beside the previous one. At most one is matched at full size."""
 _OLDEST, _FIRST_SIGHTS = 32, 6
 """Kept are frames at spans that double up to this, and this many where points were first seen."""
 _LINK_COST = 0.05
@@ -160,28 +158,28 @@ class Tracker:
         self._forget(state["ends"] > now.step)
 
     def _relink(self, now: _Kept) -> None:
-        """Match the earlier frames that could most lower the points' costs."""
-        x, y = now.positions.T
-        in_view = lands_inside(x, y, now.image.shape, 0.05 * len(now.image))
+        """Match the earlier frame that could most lower the costs, or two doubtful ones, halved."""
+        in_view = lands_inside(now.positions[:, 0], now.positions[:, 1], now.image.shape, 8)
         waiting = self._kept[:-1]
-        for turn in range(min(_SPANS, len(waiting))):
-            worth = np.exp(-now.costs) - np.isinf(now.costs) * in_view
-            gains = [
-                np.maximum(np.exp(-k.costs - _LINK_COST) - worth, 0)[np.isfinite(k.costs)].sum()
-                for k in waiting
-            ]
-            best = int(
-                np.argmax([gain * k.success for gain, k in zip(gains, waiting, strict=True)])
-            )
+        for turn in range(min(2, len(waiting))):
+            worth = np.exp(-now.costs) - np.isinf(now.costs) * in_view  # A hidden point is a debt.
+            costs = np.array([kept.costs for kept in waiting])
+            gains = ((np.exp(-costs - _LINK_COST) - worth).clip(0) * np.isfinite(costs)).sum(axis=1)
+            best = int(np.argmax(gains * [kept.success for kept in waiting]))
             kept = waiting.pop(best)
+            small = min(now.image.shape[:2]) >= 64 and (turn > 0 or kept.success < 0.5)
             if gains[best] > 0:
-                small = min(now.image.shape[:2]) >= 64 and (turn > 0 or kept.success < 0.5)
                 kept.success = self._link(kept, now, 1 + small) or 0
+            if not small:
+                break
         for kept in waiting:
             kept.success += 0.1 * (1 - kept.success)
 
     def _link(self, kept: _Kept, now: _Kept, scale: int = 1) -> float | None:
-        """Take the paths through a kept frame that are cheaper. Gives the share that held."""
+        """Take the paths through a kept frame that are cheaper.
+
+        Gives the share of the visible points for which it held, or None if nothing matched.
+        """
         near, chosen = kept is self._kept[-1], np.flatnonzero(np.isfinite(kept.costs))
         start, linear = kept.positions[chosen], now.linear @ np.linalg.inv(kept.linear)
         first, second = (frame.image if scale == 1 else frame.small for frame in (kept, now))
@@ -221,7 +219,7 @@ class Tracker:
         costs = kept.costs[chosen] + scale**2 * (_LINK_COST - np.log(chance + 1e-6))
         better = holds & (costs < now.costs[chosen])
         now.positions[chosen[better]], now.costs[chosen[better]] = end[better], costs[better]
-        return float(holds.sum() / max(len(holds), 1))
+        return float(holds.sum() / max(np.isfinite(now.costs[chosen]).sum(), 1))
 
     def _colours(self, frame: _Kept, points: np.ndarray) -> np.ndarray:
         return sampled(frame.small, points, 2) / np.float32(self._range * frame.exposure)
@@ -251,7 +249,7 @@ def _camera(first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> tuple[np
     one, other = sampled(first, start, 2).sum(axis=1), sampled(second, end, 2).sum(axis=1)
     lit = (one > 0) & (other > 0)
     gain = float(np.median(other[lit] / one[lit])) if lit.any() else 1
-    return robust_matrix(start.T, end.T, np.ones(len(x)))[0][:2, :2], gain
+    return robust_matrix(start.T, end.T, rounds=4)[0][:2, :2], gain
 
 
 def sampled(field: np.ndarray, points: np.ndarray, scale: int = 1) -> np.ndarray:

@@ -63,6 +63,7 @@ def command(
             output,
             density,
             estimator,
+            steady=fps is not None,
             slow=slow,
             overwrite=overwrite,
             threads=threads,

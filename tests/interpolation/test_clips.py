@@ -108,6 +108,23 @@ def test_repeats_count_as_one_after_compression(run, shown, step):
     assert steps()[2:-6] == pytest.approx(step, abs=0.3)
 
 
+def test_a_factor_keeps_originals_at_their_odd_times(run):
+    times = [0, 33, 70, 98, 103, 170, 200]
+    frames = [eight_bit(time / 10) for time in times]
+    with av.open("in.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 30, width=128, height=96, pix_fmt="gray")
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for time, image in zip(times, frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(image, format="gray")
+            frame.pts = time
+            container.mux(stream.encode(frame))
+    run("in.mkv")
+    found, found_times = decode("out.mkv")
+    assert all(any(np.array_equal(one, frame) for one in found) for frame in frames)
+    expected = np.minimum(found_times, 0.2) * 100
+    assert len(found) >= 14 and list(map(position, found)) == pytest.approx(expected, abs=0.2)
+
+
 def test_a_pause_and_a_still_scene_are_no_repeats(run):
     shown = [0, 3, 6, *[9] * 7, 12, 15]
     encode("in.mkv", [eight_bit(x) for x in shown])

@@ -93,7 +93,7 @@ def test_frames_and_flows_stay_few_under_a_grid():
         tracker.advance(np.roll(eight_bit(0), 3 * t, 1))
         tracker.seed(16)
         sizes.append((len(tracker._kept), len(tracker)))
-    assert (np.max(sizes, axis=0) <= [13, 120]).all() and estimator.calls <= 4 * 149
+    assert (np.max(sizes, axis=0) <= [13, 120]).all() and estimator.calls <= 3 * 149
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,8 @@ def test_bad_points_are_refused(points, cause):
     [
         b"frame,x,y\n2,10.5,20\n",
         b"2,10.5,20",
+        b"# y x frame\n20 10.5 2\n# Done.",
+        b"name,frame,x,y\n#1,2,10.5,20",
         b"2 10.5 20\r",
         b'Joints\r\n\r\n"Name";"Y (px)";"X (px)";"Frame"\r\n"nez, \xe9";20;10,5;2\r\n;;;\r\n',
         "frame\tx\ty\n2\t1.05E1\t20\n".encode("utf-16"),
@@ -134,6 +136,7 @@ def test_points_are_read_however_they_were_saved(tmp_path, content):
         ("x,y\n", "no points"),
         ("x,y\n1,2\n3,\n", "line 3: '' is not"),
         ("x,y\n1,5,2,5\n", "line 2: it has 4 columns"),
+        ("name,x,y\na,1,2\nMean,1,2\n", "line 3: it holds a mean"),
         ("X,Y,Slice\n1,2,3\n", "column frame"),
         ("row,column\n1,2\n", "names the columns"),
     ],
