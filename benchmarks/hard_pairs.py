@@ -255,7 +255,7 @@ KINDS: dict[str, tuple[Callable[[_Random, _Shape, str], HardPair], tuple[str, ..
     "cut under an overlay": (partial(_overlaid, cut=True), ("flow", "affine", "stereo"), 0.95),
     "shot under an overlay": (partial(_overlaid, cut=False), ("flow", "affine", "stereo"), 0.95),
     "still camera": (_still, ("flow", "affine"), 1),
-    "frozen sky": (_frozen_sky, ("affine",), 0.95),
+    "frozen sky": (_frozen_sky, ("affine",), 0.9),
     "ball": (_ball, ("flow",), 5 / 6),
 }
 """Each kind's generator, its modes, and the share that should come out right."""

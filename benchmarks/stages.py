@@ -4,20 +4,17 @@ import cProfile
 import pstats
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.dense import FLOW_SETS, Method, flow_errors, flow_samples, ours
-from benchmarks.tables import THREADS, Targets, print_table
+from benchmarks.tables import Targets, print_table
 from flowkit import Estimate
-from flowkit.classical.flow.mode import solve_flow
+from flowkit.classical.flow import solver
 from flowkit.classical.flow.presets import FLOW_PRESETS
-from flowkit.classical.flow.solver import Stages
-from flowkit.classical.job import new_job
 from flowkit.classical.matching.interpolation import Field, interpolate
 from flowkit.classical.matching.reliability import Matches
-from flowkit.classical.settings import SolverSettings
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import closest_marked
 from flowkit.imageops.tone import UNCHANGED
 
@@ -25,6 +22,7 @@ _TIMED = {
     "Matching": "correspond",
     "Second search": "rematched",
     "Interpolation": "<lambda>>interpolate",
+    "Lost objects": "add_lost_objects",
     "Refinement": "refine",
     "Weighted median": "filter_boundaries",
     "Confidence": "confidence",
@@ -37,7 +35,8 @@ def ablation(_: Targets) -> None:
         "default": _changed(),
         "No matches: refinement from zero": _changed(interpolate=_reweighted(0)),
         "No match filter": _changed(interpolate=_reweighted(1)),
-        "No second search": _changed({"rematches": 0}),
+        "No second search": _changed(rematched=lambda found, _: found),
+        "No search for lost objects": _changed(add_lost_objects=lambda *_: None),
         "No interpolation: the closest match": _changed(interpolate=_closest_match),
         "No tone matching": _changed(matched_tone=lambda *_: UNCHANGED),
         "No refinement": _changed({"coarse_warps": 0, "fine_warps": 0}),
@@ -69,10 +68,9 @@ def profile(_: Targets) -> None:
 
 def _changed(effort: dict[str, int] | None = None, **stages: Any) -> Method:
     def method(first: np.ndarray, second: np.ndarray) -> Estimate:
-        with Workers(THREADS) as workers:
-            job = new_job(first, second, SolverSettings(), workers)
-            changed = replace(FLOW_PRESETS["default"], **(effort or {}))
-            return Estimate(np.moveaxis(solve_flow(job, changed, Stages(**stages)).flow, 0, 2))
+        changed = replace(FLOW_PRESETS["default"], **(effort or {}))
+        with mock.patch.dict(FLOW_PRESETS, default=changed), mock.patch.dict(vars(solver), stages):
+            return ours("flow", "default", confidence=False)(first, second)
 
     return method
 

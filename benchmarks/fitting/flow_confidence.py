@@ -15,7 +15,7 @@ from benchmarks.warps import spots
 from flowkit.classical.flow.confidence import cues
 from flowkit.classical.flow.correspondence import correspond
 from flowkit.classical.flow.presets import FLOW_PRESETS, FlowPreset
-from flowkit.classical.flow.solver import Stages, dense_flow
+from flowkit.classical.flow.solver import dense_flow
 from flowkit.classical.job import new_job
 from flowkit.classical.settings import SolverSettings
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
@@ -78,7 +78,7 @@ def _sampled(
 ) -> tuple[np.ndarray, np.ndarray]:
     job = new_job(*images, SolverSettings(), workers)
     found = correspond(job, effort)
-    dense = dense_flow(found, job, effort, Stages())
+    dense = dense_flow(found, job, effort)
     planes = cues(dense, workers)
     if found.matrix is not None:
         return np.empty((0, len(planes)), np.float32), np.empty(0, np.float32)

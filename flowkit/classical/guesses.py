@@ -7,6 +7,7 @@ from flowkit.core.fields import as_flow
 from flowkit.core.pairs import size_of
 
 _LONGEST = 1e6
+"""Pixels. Longer flow is the mark by which files say "unknown"."""
 
 
 def checked_guess(guess: np.ndarray, first: np.ndarray) -> np.ndarray:

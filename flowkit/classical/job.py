@@ -28,7 +28,7 @@ class Job(NamedTuple):
     on_progress: Callable[[float], None]
     describer: Describer
     ignored: tuple[np.ndarray, np.ndarray] | None = None
-    """For each image, (H, W) bool: pixels that are no evidence. The planes are smooth there."""
+    """For each image, (H, W) bool: pixels that are masked. The planes are smooth there."""
     images: tuple[np.ndarray, ...] = ()
     """The two (H, W, C) images as they were given, for what needs their raw intensities."""
     confidence: bool = False

@@ -8,7 +8,9 @@ from flowkit.imageops.jit import Workers, helper, kernel
 from flowkit.imageops.simd import LANES, greatest, load, read, spread, store, where, write
 
 _COLOUR_SCALE = 0.06
-_PRECISION = 0.01
+"""Of the range. A neighbour whose colour differs by this much has a quarter of its weight."""
+_PRECISION = 0.005
+"""Pixels: how closely a median is bracketed, which is below the error of any flow."""
 
 
 def median(planes: np.ndarray, out: np.ndarray, workers: Workers) -> None:
@@ -18,20 +20,31 @@ def median(planes: np.ndarray, out: np.ndarray, workers: Workers) -> None:
 
 def weighted_median(
     flow: np.ndarray,
-    slopes: np.ndarray,
+    jacobian: np.ndarray,
     guide: np.ndarray,
     trust: np.ndarray,
     radius: int,
-    step: int,
+    step: float,
     workers: Workers,
+    near: float = 0.0,
 ) -> np.ndarray:
     """Give each pixel the median of what trusted neighbours of its colour predict for it.
 
-    Neighbours lie `step` pixels apart, up to `radius` of them each way. `slopes` holds an x and a
-    y slope for each plane of `flow`.
+    Neighbours lie `step` pixels apart, up to `radius` of them each way. `jacobian` holds an x and a
+    y derivative for each plane of `flow`. With `near`, each plane gives three: the mean of the
+    predictions that lie so near their median, their share of the weight, and their variance.
     """
-    out = np.empty_like(flow)
-    arguments = flow, slopes, guide, trust, radius, step, out
+    out = np.empty((len(flow) * (3 if near else 1), *flow.shape[1:]), np.float32)
+    offsets = np.rint(step * (np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius))
+    arguments = (
+        flow,
+        jacobian,
+        guide,
+        trust,
+        offsets.astype(np.int64, order="C"),
+        np.float32(near),
+        out,
+    )
     workers.run(_weighted_median, flow.shape[1], *arguments, pieces=8)
     return out
 
@@ -59,48 +72,58 @@ def _median(planes: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
 @kernel
 def _weighted_median(
     flow: np.ndarray,
-    slopes: np.ndarray,
+    jacobian: np.ndarray,
     guide: np.ndarray,
     trust: np.ndarray,
-    radius: int,
-    step: int,
+    offsets: np.ndarray,
+    near: float,
     out: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
     """Bisection on the value needs no sorting, so it works on a vector of pixels at once."""
-    channels, _, width = guide.shape
-    reach, count = radius * step, (2 * radius + 1) ** 2
+    (channels, _, width), count, zero = guide.shape, len(offsets), spread(0, np.float32, LANES)
     values, weights = np.empty((count, LANES), np.float32), np.empty((count, LANES), np.float32)
-    offsets = [
-        (dy, dx) for dy in range(-reach, reach + 1, step) for dx in range(-reach, reach + 1, step)
-    ]
-    green, blue = channels // 2, channels - 1
     for y in range(start, stop):
         for x in range(0, width, LANES):
-            own = load(guide, (0, y, x)), load(guide, (green, y, x)), load(guide, (blue, y, x))
-            half = spread(0, np.float32, LANES)
-            for n, (dy, dx) in enumerate(offsets):
-                d0 = load(guide, (0, y + dy, x + dx)) - own[0]
-                d1 = load(guide, (green, y + dy, x + dx)) - own[1]
-                d2 = load(guide, (blue, y + dy, x + dx)) - own[2]
-                unlike = 1 + (d0 * d0 + d1 * d1 + d2 * d2) * (1 / (3 * _COLOUR_SCALE**2))
-                weight = load(trust, (y + dy, x + dx)) / (unlike * unlike)
+            red, green = load(guide, (0, y, x)), load(guide, (channels // 2, y, x))
+            blue, whole = load(guide, (channels - 1, y, x)), zero
+            for n in range(count):
+                i, j = y + offsets[n, 0], x + offsets[n, 1]
+                change = load(guide, (0, i, j)) - red
+                distance = change * change
+                if channels > 1:
+                    one, other = load(guide, (1, i, j)) - green, load(guide, (2, i, j)) - blue
+                    distance += one * one + other * other
+                unlike = 1 + distance * (1 / (channels * _COLOUR_SCALE**2))
+                weight = load(trust, (i, j)) / (unlike * unlike)
                 write(weights, (n, 0), weight)
-                half += weight * 0.5
+                whole += weight
             for c in range(len(flow)):
-                by_x, by_y = load(slopes, (2 * c, y, x)), load(slopes, (2 * c + 1, y, x))
+                by_x, by_y = load(jacobian, (2 * c, y, x)), load(jacobian, (2 * c + 1, y, x))
                 low = high = load(flow, (c, y, x))
-                for n, (dy, dx) in enumerate(offsets):
+                for n in range(count):
+                    dy, dx = offsets[n, 0], offsets[n, 1]
                     value = load(flow, (c, y + dy, x + dx)) - by_x * dx - by_y * dy
                     write(values, (n, 0), value)
                     low, high = min(low, value), max(high, value)
-                gap = greatest(high - low)
-                while _PRECISION < gap < np.inf:
-                    middle, below = (low + high) * 0.5, spread(0, np.float32, LANES)
+                halvings = np.log2(1 + greatest(high - low) / max(near / 3, _PRECISION))
+                for _ in range(int(halvings) if halvings < np.inf else 0):
+                    middle, excess = (low + high) * 0.5, whole * -0.5
                     for n in range(count):
                         counted = read(values, (n, 0), LANES) <= middle
-                        below += where(counted, read(weights, (n, 0), LANES), 0)
-                    low, high = where(below < half, middle, low), where(below < half, high, middle)
-                    gap /= 2
-                store(out, (c, y, x), (low + high) * 0.5)
+                        excess = where(counted, excess + read(weights, (n, 0), LANES), excess)
+                    low, high = where(excess < 0, middle, low), where(excess < 0, high, middle)
+                middle, kept, first, second = (low + high) * 0.5, zero + 1e-20, zero, zero
+                if not near:
+                    store(out, (c, y, x), middle)
+                    continue
+                for n in range(count):
+                    miss = read(values, (n, 0), LANES) - middle
+                    weight = where(abs(miss) < near, read(weights, (n, 0), LANES), 0)
+                    kept, first = kept + weight, first + weight * miss
+                    second += weight * miss * miss
+                mean = first / kept
+                store(out, (3 * c, y, x), middle + mean)
+                store(out, (3 * c + 1, y, x), kept / whole)
+                store(out, (3 * c + 2, y, x), second / kept - mean * mean)

@@ -1,14 +1,18 @@
-"""Measuring an image's grain and compression blocks, and smoothing the blocks away."""
+"""Measuring an image's noise σ and compression blocks, and smoothing the blocks away."""
 
 import numpy as np
 
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, doubled, halved
 
-_LINES, _GRAIN_LINES = 48, 16
-"""Rows, or columns, that are looked at."""
+_LINES, _NOISE_LINES = 48, 16
+"""Rows or columns that are looked at, for blocks and for noise. They hold thousands of pixels."""
+NOISE_FLOOR = 0.003
+"""Of the range, a pixel: about one 8-bit level. Weaker gradients are not taken at full strength."""
 _BLOCK = 8
+"""Pixels: the side of JPEG's blocks."""
 _WEAK_STEP = 0.04
+"""Of the range. Larger steps are the picture's own edges."""
 _NOISE_ENERGY = 0.05
 """The squared gradient that unit noise keeps after a blur of one pixel."""
 _BAND_NOISE = (2.0, 0.3, 0.07)
@@ -17,7 +21,7 @@ _BAND_NOISE = (2.0, 0.3, 0.07)
 
 def noise_sigma(image: np.ndarray) -> float:
     """The σ of white noise, by Immerkær's mask (1996). Texture as fine as a pixel counts too."""
-    step = max(1, image.shape[1] // _GRAIN_LINES)
+    step = max(1, image.shape[1] // _NOISE_LINES)
     curvature = (image[:, :-2:step] - 2 * image[:, 1:-1:step] + image[:, 2::step]).mean(axis=0)
     sizes = np.sort(np.abs(np.diff(curvature, 2)), axis=None)  # Sooner done than `np.median`.
     return float(sizes[len(sizes) // 2 - 1 : len(sizes) // 2 + 1].mean()) / (6 * 0.6745)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
+"""Matches: fewer give no sound gain, and more give no better one."""
 _LEAST_SPREAD = 0.005
-"""A channel that varies less than this keeps a gain near one."""
+"""Of the range. A channel that varies less keeps a gain near one."""
 
 
 class Tone(NamedTuple):

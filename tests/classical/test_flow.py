@@ -1,12 +1,10 @@
 import threading
 from itertools import islice
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from flowkit import FilterFlow, InputError
-from flowkit.classical.matching import descriptors
 from flowkit.datasets.catalog import open_dataset
 from flowkit.evaluation.metrics import measure
 from tests.classical.scenes import errors, moved, noise, photo, shifted_pair, square_over_ground
@@ -162,15 +160,15 @@ def test_filters_rebuild_the_first_image(mode, preset):
     assert np.median(np.abs(centroids + 2.5)) < 0.1
 
 
-def test_a_video_reuses_features_and_gets_the_same_flow():
+def test_the_pair_before_does_not_change_a_result():
     frames = [np.roll(photo()[:96, :128], 3 * index, axis=1) for index in range(3)]
     solver = FilterFlow()
     solver.estimate(*frames[:2])
-    with mock.patch.object(descriptors, "describe", wraps=descriptors.describe) as describe:
-        fresh = FilterFlow().estimate(*frames[1:]).flow
-        from_scratch = describe.call_count
-        np.testing.assert_array_equal(solver.estimate(*frames[1:]).flow, fresh)
-    assert describe.call_count == 1.5 * from_scratch
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            solver.estimate(*frames[1:]).flow, FilterFlow().estimate(*frames[1:]).flow
+        )
+        frames[1][41:60, 50:70] //= 2  # A reader may fill the same array again.
 
 
 def test_progress_rises_to_one():

@@ -102,14 +102,14 @@ def test_median(shape, workers):
 
 
 def test_weighted_median(workers):
-    flow, slopes, trust = 9 * random(2, 11, 21), random(4, 11, 21, seed=1), random(11, 21, seed=2)
+    flow, jacobian, trust = 9 * random(2, 11, 21), random(4, 11, 21, seed=1), random(11, 21, seed=2)
     guide = 0.2 * random(3, 11, 21, seed=3)
-    found = median.weighted_median(flow, slopes, guide, trust, 2, 2, workers)
+    found = median.weighted_median(flow, jacobian, guide, trust, 2, 2, workers)
     dy, dx = 2 * np.indices((5, 5)).reshape(2, -1) - 4
     for c, y, x in np.ndindex(flow.shape):
         ys, xs = (y + dy).clip(0, 10), (x + dx).clip(0, 20)
         unlike = ((guide[:, ys, xs].T - guide[:, y, x]) ** 2).mean(axis=1) / 0.06**2
-        values = flow[c, ys, xs] - slopes[2 * c, y, x] * dx - slopes[2 * c + 1, y, x] * dy
+        values = flow[c, ys, xs] - jacobian[2 * c, y, x] * dx - jacobian[2 * c + 1, y, x] * dy
         weights = trust[ys, xs] / (1 + unlike) ** 2
         expected = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
         assert found[c, y, x] == pytest.approx(expected, abs=0.006)
@@ -128,18 +128,18 @@ def test_data_term_points_at_a_known_shift(workers):
 
 @shapes
 def test_relaxation_reaches_the_linear_systems_solution(shape, workers):
-    flow, slopes = random(2, *shape), random(4, *shape, seed=1) - 0.5
+    flow, jacobian = random(2, *shape), random(4, *shape, seed=1) - 0.5
     data = random(5, *shape, seed=2) + np.float32([2, -0.5, 2, 0, 0])[:, None, None]
     strengths = relaxation.link_strengths(random(3, *shape, seed=3), 1.0, workers)
     out = np.empty_like(flow)
-    relaxation.relax(data, strengths, flow, slopes, 70, out, workers)
+    relaxation.relax(data, strengths, flow, jacobian, 70, out, workers)
 
     size, numbers = flow[0].size, np.arange(flow[0].size).reshape(shape)
     identity, start = sparse.eye_array(size, format="csr"), flow.reshape(2, -1)
     laplacian, right = 0.01 * identity, data[3:].reshape(2, -1) + 0.01 * start
     for axis, (own, other) in enumerate([(np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1], np.s_[1:])]):
         difference = identity[numbers[other].ravel()] - identity[numbers[own].ravel()]
-        expected = np.array([slopes[axis + k][own].ravel() for k in (0, 2)])
+        expected = np.array([jacobian[axis + k][own].ravel() for k in (0, 2)])
         miss = ((start @ difference.T - expected) ** 2).sum(axis=0)
         weights = strengths[axis][own].ravel() / np.sqrt(miss + relaxation._QUADRATIC_BELOW**2)
         laplacian = laplacian + difference.T @ sparse.diags_array(weights) @ difference
@@ -190,7 +190,7 @@ def test_the_field_extends_an_affine_motion_past_its_matches_and_ignores_outlier
     y, x = 2 * np.indices((60, width // 2)) + 0.5
     misses = np.abs(2 * field.flow - motion(x, y))
     assert (misses < 0.03 + 0.0005 * x).all()
-    np.testing.assert_allclose(field.slopes[:, 30, 20], (0.02, -0.05, 0.04, 0.01), atol=1e-3)
+    np.testing.assert_allclose(field.jacobian[:, 30, 20], (0.02, -0.05, 0.04, 0.01), atol=1e-3)
 
 
 def test_the_worse_fitting_of_two_surfaces_is_occluded(workers):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from flowkit import FilterFlow, InputError, NoMatchError, PaperSettings
-from tests.classical.scenes import noise
+from tests.classical.scenes import errors, noise
 
 SIDES = [1, 7, 8, 9, 15, 16, 17, 31, 33, 47, 64, 65, 97, 129, 150]
 CONTENTS = {
@@ -18,36 +18,45 @@ CONTENTS = {
 
 
 def odd_pair(rng):
-    shape = tuple(rng.choice(SIDES, 2))
-    contents = list(CONTENTS.values())
-    first = rng.choice(contents)(rng, shape)
-    second = np.roll(first, -rng.integers(4), 1)
-    if rng.random() < 0.3:
-        second = rng.choice(contents)(rng, shape)
-    return [np.dstack([a, a[::-1], a]) if rng.random() < 0.5 else a for a in (first, second)]
+    """Two images, and the u between them if they show one smooth texture that is large enough."""
+    shape, u = tuple(rng.choice(SIDES, 2)), -rng.integers(4)
+    name = rng.choice([*CONTENTS, "texture", "texture"])
+    scene = CONTENTS[name](rng, (shape[0], shape[1] + 3))
+    pair = [scene[:, start : start + shape[1]] for start in (0, -u)]
+    if unrelated := rng.random() < 0.3:
+        pair[1] = rng.choice(list(CONTENTS.values()))(rng, shape)
+    known = name == "texture" and min(shape) >= 47 and not unrelated
+    return *(
+        np.dstack([a, a**0.9, a]) if rng.random() < 0.5 else a for a in pair
+    ), u if known else None
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", ["flow", "stereo", "affine"])
 @pytest.mark.parametrize("preset", ["fast", "default", "paper"])
-def test_any_pair_gives_dense_finite_flow_or_a_refusal(mode, preset):
+def test_a_textured_pair_is_solved_and_any_other_gives_finite_flow_or_a_refusal(mode, preset):
     paper = PaperSettings(epochs=2) if preset == "paper" else None
-    solver, solved = FilterFlow(mode, preset, 3, paper=paper), 0
+    solver, checked = FilterFlow(mode, preset, 3, paper=paper), 0
     for seed in range(100):
         rng = np.random.default_rng(seed)
-        first, second = odd_pair(rng)
+        first, second, u = odd_pair(rng)
         guess = rng.normal(0, 10.0 ** rng.integers(5), (*first.shape[:2], 2))
+        guess = guess if seed % 5 == 0 and u is None else None
+        if min(first.shape[:2]) < 8:
+            with pytest.raises(InputError, match="too small"):
+                solver.estimate(first, second, guess)
+            continue
         try:
-            result = solver.estimate(first, second, guess if seed % 5 == 0 else None)
-        except NoMatchError:
+            flow = solver.estimate(first, second, guess).flow
+        except InputError as error:
+            assert u is None, seed
+            assert isinstance(error, NoMatchError) or "swapped" in str(error), seed
             continue
-        except InputError:
-            assert mode != "flow" or min(first.shape[:2]) < 8, seed
-            continue
-        assert result.flow.shape == (*first.shape[:2], 2), seed
-        assert np.isfinite(result.flow).all(), seed
-        solved += 1
-    assert solved >= (40 if mode == "flow" else 3)
+        assert flow.shape == (*first.shape[:2], 2) and np.isfinite(flow).all(), seed
+        if u is not None:
+            assert np.median(errors(flow, (u, 0))) < 0.25, seed
+            checked += 1
+    assert checked >= 4
 
 
 @pytest.mark.parametrize("content", CONTENTS)

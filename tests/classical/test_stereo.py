@@ -143,7 +143,7 @@ def test_smoothness_is_a_factor_on_the_automatic_amount():
 
 
 def test_confidence_ranks_and_states_the_errors_of_scenes_that_it_was_not_fitted_to():
-    samples = [scene(seed) for seed in range(3)]
+    samples = [scene(seed) for seed in range(4)]
     results = [stereo(sample.first, sample.second) for sample in samples]
     found = summarise_confidence(
         measure_confidence(result.disparity, sample.truth, result.confidence)

@@ -8,7 +8,7 @@ from flowkit.classical.stereo import sgm
 from flowkit.classical.stereo.census import ALIKE, GROUP, NARROW, SLOPE, census
 from flowkit.classical.stereo.consistency import drop_speckles
 from flowkit.classical.stereo.search import Candidates
-from flowkit.classical.stereo.voting import vote
+from flowkit.imageops.median import weighted_median
 from tests.classical.scenes import noise
 
 
@@ -70,9 +70,7 @@ def test_speckles_are_small_connected_patches():
 def test_a_vote_keeps_a_slanted_plane_and_moves_its_edge_to_the_images(workers):
     y, x = np.indices((20, 45), np.float32)
     plane, slopes = 0.3 * y + 0.1 * x, np.float32([0.1 + 0 * x, 0.3 + 0 * x])
-    offsets, guide = np.argwhere(np.ones((7, 7))) - 3, np.float32(x >= 20)[None]
-    found, share, _ = vote(
-        plane + 9 * np.float32(x >= 19), slopes, guide, 1 + 0 * x, offsets, workers
-    )
+    stepped, guide = (plane + 9 * np.float32(x >= 19))[None], np.float32(x >= 20)[None]
+    found, share, _ = weighted_median(stepped, slopes, guide, 1 + 0 * x, 3, 1, workers, 1.5)
     np.testing.assert_allclose(found[3:-3, 3:-3], (plane + 9 * guide[0])[3:-3, 3:-3], atol=1e-4)
     np.testing.assert_allclose(share[10, [10, 19, 30]], [1, 0.75, 1], atol=1e-3)

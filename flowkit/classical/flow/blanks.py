@@ -11,8 +11,9 @@ from flowkit.imageops.noise import signal_share
 _APART = 4
 """Seeds this far apart share no pixels, so they differ by noise even where the motion is one."""
 _FEWEST = 30
+"""Pairs of seeds. Fewer give no quartile of their noise."""
 _CLEARLY_WORSE = 1.3
-"""Slopes must earn their place, since their errors grow across the blanks."""
+"""A factor on the miss. A Jacobian must earn its place, since its error grows across the blanks."""
 
 
 def without_noise_matches(found: Correspondence, workers: Workers) -> Matches:

@@ -54,18 +54,18 @@ class Correspondence(NamedTuple):
 
 
 def correspond(job: Job, preset: FlowPreset) -> Correspondence:
-    """Match the images as they are; if little matches, also turned and zoomed onto each other."""
+    """Match the images as they are; if little matches, also rotated and zoomed onto each other."""
     ignored = job.ignored or (None, None)
     first, second = (
         View(job.first, ignored[0], job.workers),
         View(job.second, ignored[1], job.workers),
     )
     found = _at_best_size(first, second, job.dense_guess(), job, preset)
-    for matrix in filter(_turns_or_zooms, _global_motions(found, job, preset)):
+    for matrix in filter(_rotates_or_zooms, _global_motions(found, job, preset)):
         aligned = aligned_view(second, matrix, job.workers)
-        turned = _at_best_size(first, aligned, None, job, preset)._replace(matrix=matrix)
-        if turned.matches.match_score() > 1.1 * found.matches.match_score():
-            return turned
+        rotated = _at_best_size(first, aligned, None, job, preset)._replace(matrix=matrix)
+        if rotated.matches.match_score() > 1.1 * found.matches.match_score():
+            return rotated
     return found
 
 
@@ -75,7 +75,7 @@ def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list
     if match_score >= _WELL_ALIGNED:
         return []
     rough = _followed_motion(found.matches) if match_score >= _FEW_MATCHES else []
-    # At a reduced size, a grid of round things also matches its own turned copy.
+    # At a reduced size, a grid of round things also matches its own rotated copy.
     if not rough or (found.damaged and match_score < _DOUBTFUL):
         level = matching_level(job.first.shape[1:], preset.skipped_levels)
         planes = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
@@ -84,10 +84,10 @@ def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list
 
 
 def _followed_motion(matches: Matches) -> list[np.ndarray]:
-    """None where the matches scatter, as between round things that look alike at any turn."""
+    """None where the matches scatter, as between round things that look alike at any rotation."""
     step = max(1, round((matches.weights.size / 600) ** 0.5))  # That many seeds are plenty.
     seeds = np.s_[..., ::step, ::step]
-    # These lie a little off their true places, which alters no turn or zoom.
+    # These lie a little off their true places, which alters no rotation or zoom.
     some = Matches(matches.flow[seeds], matches.weights[seeds], matches.stride * step)
     sources, targets, weights = (values.T for values in some.points())
     if not len(weights):
@@ -159,7 +159,7 @@ def usable_matches(
     return matches
 
 
-def _turns_or_zooms(matrix: np.ndarray) -> bool:
+def _rotates_or_zooms(matrix: np.ndarray) -> bool:
     (a, b), (c, d) = matrix[:2, :2]
     stretches = np.linalg.svd(matrix[:2, :2], compute_uv=False)
     if not 0.2 < stretches[1] <= stretches[0] < 5:

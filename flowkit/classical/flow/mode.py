@@ -4,8 +4,8 @@ import numpy as np
 
 from flowkit.classical.flow.correspondence import Correspondence
 from flowkit.classical.flow.cuts import related
-from flowkit.classical.flow.presets import FLOW_PRESETS, FlowPreset
-from flowkit.classical.flow.solver import DenseFlow, Stages, dense_flow
+from flowkit.classical.flow.presets import FLOW_PRESETS
+from flowkit.classical.flow.solver import DenseFlow, dense_flow
 from flowkit.classical.job import Job, Solution
 from flowkit.core.fields import leaving
 from flowkit.imageops.geometry import matrix_flow
@@ -13,10 +13,7 @@ from flowkit.imageops.planes import doubled_flow
 
 
 def solve(job: Job) -> Solution:
-    return solve_flow(job, FLOW_PRESETS[job.settings.preset], Stages())
-
-
-def solve_flow(job: Job, preset: FlowPreset, stages: Stages) -> Solution:
+    preset = FLOW_PRESETS[job.settings.preset]
     found = related(job, preset)
     if found is None:
         shape, guess = job.first.shape[1:], job.dense_guess()
@@ -26,7 +23,7 @@ def solve_flow(job: Job, preset: FlowPreset, stages: Stages) -> Solution:
     job.on_progress(0.35)
 
     def solved(found: Correspondence, job: Job) -> Solution:
-        return _at_full_size(dense_flow(found, job, preset, stages), job)
+        return _at_full_size(dense_flow(found, job, preset), job)
 
     if not job.both or found.matrix is not None:
         return solved(found, job)

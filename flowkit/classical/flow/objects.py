@@ -67,7 +67,7 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
             gain = np.minimum(gain, unexplained[to_y // _CELL, to_x // _CELL])
             taken = blurred(gain[None], 2.0, workers)[0] > 0
             y, x = y[taken], x[taken]
-            field.flow[:, y, x], field.slopes[:, y, x] = np.array(shift)[:, None], 0
+            field.flow[:, y, x], field.jacobian[:, y, x] = np.array(shift)[:, None], 0
             residual[y, x], cells[y // _CELL, x // _CELL] = new[taken], 0
 
 

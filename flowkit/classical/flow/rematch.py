@@ -1,4 +1,4 @@
-"""Matching once more after a smooth warp, for surfaces that near, turn or stretch.
+"""Matching once more after a smooth warp, for surfaces that near, rotate or stretch.
 
 A descriptor tolerates little deformation. The first matches tell enough of it to undo it, and
 settle which of a fence's bars is meant.
@@ -19,18 +19,22 @@ from flowkit.imageops.median import median
 from flowkit.imageops.planes import blurred, doubled_flow, halved
 from flowkit.imageops.sampling import Sampler
 
-_ENOUGH_EVIDENCE = 0.82
+_WELL_MATCHED = 0.82
+"""A match score above which a second search has nothing left to win."""
 _LEAST_SIDE = 32
-_SWEEPS, _REACH = 2, 16
+"""Pixels. A smaller image has no room for the warp, which is an eighth of its size."""
+_SWEEPS, _RADIUS = 2, 16
+"""Sweeps, and pixels at half size. The warp has already done most of the work."""
 _BLUR = 3.5
-"""Of the warp, at an eighth of the matched size."""
+"""Pixels at an eighth of the matched size: the σ that keeps steps out of the warp."""
 _CONTRADICTION = 10
+"""Pixels between a match and the warp, which is more than the warp's own error."""
 
 
 def rematched(found: Correspondence, workers: Workers) -> Correspondence:
     """Each seed takes the better of its two matches."""
     level, matches, first = found.level, found.matches, found.first
-    if matches.match_score() > _ENOUGH_EVIDENCE or min(first.image(level).shape[1:]) < _LEAST_SIDE:
+    if matches.match_score() > _WELL_MATCHED or min(first.image(level).shape[1:]) < _LEAST_SIDE:
         return found
     noise = found.noise / 2**level
     prior, halved_first = workers.both(
@@ -43,7 +47,7 @@ def rematched(found: Correspondence, workers: Workers) -> Correspondence:
     warped = View(Sampler(found.second.image(level), workers).warp(prior), ignored, workers)
     firsts = found.search.first, halved_first
     seconds = [describe(warped.image(k), workers, noise / 2**k) for k in (0, 1)]
-    search = patchmatch.search(firsts, seconds, _SWEEPS, workers, _REACH)
+    search = patchmatch.search(firsts, seconds, _SWEEPS, workers, _RADIUS)
     again = usable_matches(search, first.ignored_share(level), warped.ignored_share(0), workers)
 
     y, x = again.seeds()

@@ -1,7 +1,6 @@
 """From matches to dense flow: edge-aware interpolation, then variational refinement."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,11 @@ from flowkit.classical.matching.interpolation import Field, interpolate
 from flowkit.classical.variational.occlusion import occluded
 from flowkit.classical.variational.refiner import Refiner
 from flowkit.imageops.planes import doubled_flow, doubled_slopes
-from flowkit.imageops.tone import Tone, matched_tone
+from flowkit.imageops.tone import matched_tone
 
-_REACH, _NOISY_REACH, _MOST_NOISE = 1.4, 12.0, 0.06
-"""Each affine model rests on more matches, the noisier they are."""
+_RADIUS, _NOISY_RADIUS, _MOST_NOISE = 1.4, 12.0, 0.06
+"""A factor on how far matches count, what each unit of noise σ adds to it, and the σ at which that
+ends. Each affine model rests on more matches, the noisier they are."""
 
 
 class Fit(NamedTuple):
@@ -38,15 +38,7 @@ class DenseFlow(NamedTuple):
     """The flow before refinement, at half the matched size."""
 
 
-@dataclass(frozen=True)
-class Stages:
-    """What an ablation can replace."""
-
-    interpolate: Callable[..., Field] = interpolate
-    matched_tone: Callable[..., Tone] = matched_tone
-
-
-def dense_flow(found: Correspondence, job: Job, preset: FlowPreset, stages: Stages) -> DenseFlow:
+def dense_flow(found: Correspondence, job: Job, preset: FlowPreset) -> DenseFlow:
     for _ in range(preset.rematches * (1 + found.damaged)):
         found = rematched(found, job.workers)
     workers, matches, base = job.workers, found.matches, found.level
@@ -54,14 +46,14 @@ def dense_flow(found: Correspondence, job: Job, preset: FlowPreset, stages: Stag
     finest = min(base, preset.skipped_levels or found.damaged)
     if finest > preset.skipped_levels:  # The time that the finest level would take is free.
         preset = replace(preset, coarse_warps=8, fine_warps=6, median_radius=4)
-    reach = smoothness**0.5 * (1 + _NOISY_REACH * min(found.noise, _MOST_NOISE))
-    support = round(preset.support * min(max(reach, 1), 4))
+    radius = smoothness**0.5 * (1 + _NOISY_RADIUS * min(found.noise, _MOST_NOISE))
+    support = round(preset.support * min(max(radius, 1), 4))
     if found.noise:
         matches = without_noise_matches(found, workers)
-    arguments = matches, support, preset.fit_rounds, workers, _REACH * reach
+    arguments = matches, support, preset.fit_rounds, workers, _RADIUS * radius
     start, tone = workers.both(
-        lambda: stages.interpolate(first.superpixels(base + 1, preset), *arguments),
-        lambda: stages.matched_tone(first.image(base), second.image(base), *matches.points()[:2]),
+        lambda: interpolate(first.superpixels(base + 1, preset), *arguments),
+        lambda: matched_tone(first.image(base), second.image(base), *matches.points()[:2]),
     )
 
     field = start
@@ -72,7 +64,7 @@ def dense_flow(found: Correspondence, job: Job, preset: FlowPreset, stages: Stag
             shape = images[0].shape[1:]
             field = Field(
                 doubled_flow(field.flow, shape, workers),
-                doubled_slopes(field.slopes, shape, workers),
+                doubled_slopes(field.jacobian, shape, workers),
             )
         ignored = first.ignored_share(level), second.ignored_share(level)
         noise = found.noise / 2**level

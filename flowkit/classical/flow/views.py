@@ -12,7 +12,7 @@ from flowkit.imageops.sampling import Sampler
 
 
 class View:
-    """(C, H, W) planes, and the (H, W) mask of their pixels that are no evidence, if any."""
+    """(C, H, W) planes, and the (H, W) mask of their pixels that are masked, if any."""
 
     def __init__(self, planes: np.ndarray, ignored: np.ndarray | None, workers: Workers) -> None:
         self.ignored = ignored if ignored is not None and ignored.any() else None

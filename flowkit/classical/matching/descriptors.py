@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.planes import blurred, gaussian_taps, pyramid
 from flowkit.imageops.simd import (
     LANES,
@@ -22,17 +23,21 @@ from flowkit.imageops.simd import (
 SPACING = 3
 """Pixels from one cell to the next."""
 _IMAGE_BLUR, _NOISE_BLUR = 0.5, 12.0
+"""Pixels: the σ that takes out aliasing, and what each unit of noise σ adds to it."""
 _POOLING = tuple(gaussian_taps(1.35))
-_REACH = len(_POOLING) // 2
+"""A cell's weights, which overlap its neighbours' so that a shift changes it smoothly."""
+_RADIUS = len(_POOLING) // 2
+"""Pixels: of those weights."""
 _MARGIN = 3 * SPACING // 2
 """From a descriptor's first cell to its centre."""
-_NOISE = 0.003
-"""Gradients weaker than this are not stretched to full strength."""
 _NOISE_GAIN = 0.3
-"""What the images' own noise adds to that."""
+"""What each unit of the images' noise σ adds to `NOISE_FLOOR`."""
 _GRADIENT_GAIN = 150.0
+"""Byte levels for a unit gradient, which leaves them room below 255."""
 _COLOUR_GAIN, _COLOUR_NOISE = 600.0, 50.0
+"""Byte levels for a unit of chroma, and how fast that falls with the noise σ."""
 _COARSEST_SIDE = 20
+"""Pixels: about one and a half descriptors, below which nothing can be matched."""
 
 
 class Descriptors(NamedTuple):
@@ -84,7 +89,7 @@ def describe(image: np.ndarray, workers: Workers, noise: float = 0.0) -> Descrip
     columns = padded % SPACING * run + padded // SPACING
     cells = np.empty((height + 3 * SPACING, run * SPACING), np.uint64)
     smooth = blurred(image, _IMAGE_BLUR + min(_NOISE_BLUR * noise, 0.5), workers)
-    floor = np.float32(_NOISE + _NOISE_GAIN * noise)
+    floor = np.float32(NOISE_FLOOR + _NOISE_GAIN * noise)
     colour_gain = np.float32(_COLOUR_GAIN / (1 + _COLOUR_NOISE * noise))
     workers.run(_cells, len(cells), smooth, columns, floor, colour_gain, cells, least=48)
     return Descriptors(cells.view(np.uint8), columns * 8, height, width)
@@ -134,12 +139,12 @@ def _directions(image: np.ndarray, y: int, colour_gain: float, ring: np.ndarray,
 @helper
 def _pool_down(ring: np.ndarray, y: int, width: int, pooled: np.ndarray) -> None:
     """Blur the rows around y into one, and repeat its ends."""
-    edge = _MARGIN + _REACH
+    edge = _MARGIN + _RADIUS
     for k in range(8):
         for x in range(0, width, LANES):
             value = spread(0, np.float32, LANES)
             for tap in range(len(_POOLING)):
-                value += read(ring, ((y + tap - _REACH) & 7, k, x), LANES) * _POOLING[tap]
+                value += read(ring, ((y + tap - _RADIUS) & 7, k, x), LANES) * _POOLING[tap]
             write(pooled, (k, x + edge), value)
         for x in range(edge):
             pooled[k, x] = pooled[k, edge]
@@ -182,8 +187,10 @@ def _cells(
     padded = len(columns) + 2 * LANES
     ring, pooled = np.empty((8, 8, padded), np.float32), np.empty((8, padded), np.float32)
     values, row = np.empty((8, LANES), np.float32), np.empty(padded, np.uint64)
-    for y in range(start - _MARGIN - 2 * _REACH, stop - _MARGIN):
-        _directions(image, min(max(y + _REACH, 0), height - 1), colour_gain, ring, (y + _REACH) & 7)
+    for y in range(start - _MARGIN - 2 * _RADIUS, stop - _MARGIN):
+        _directions(
+            image, min(max(y + _RADIUS, 0), height - 1), colour_gain, ring, (y + _RADIUS) & 7
+        )
         if y + _MARGIN < start:
             continue
         _pool_down(ring, y, width, pooled)

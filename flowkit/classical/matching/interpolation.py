@@ -17,25 +17,30 @@ from flowkit.imageops.planes import closest_marked
 from flowkit.imageops.simd import LANES, read, spread, total
 
 _FALLOFF, _FALLOFF_GROWTH = 3.0, 0.3
-"""Weights fade over this distance along the image, and more slowly far from any match."""
+"""Weights fade over this many superpixels along the image, plus this share of the way to the
+closest match."""
 _INLIER, _INLIER_SHARE = 2.0, 0.05
 """A match supports a model within these pixels plus this share of its length."""
 _CANDIDATES = 12
+"""Neighbours' models that are tried in a round. More of them only repeat each other."""
 _ALIKE = 0.25
 """A candidate within this share of the inlier distance is left to the refit."""
 _NEGLIGIBLE = 0.002
+"""A weight below which matches are skipped, to save time."""
 _UNLIKE = 0.1
-"""Matches on another colour have less say in the choice of a model, even past a soft edge."""
+"""Of the range. Matches on another colour have less say in the choice of a model."""
 _RIDGE = 3.0
+"""Square pixels added to the spread of the matches, so that a cluster gives no Jacobian."""
 _DRIFT = 2.0
-"""Slopes fade where their error, carried to a superpixel far from the matches, passes this."""
+"""Pixels. A Jacobian fades where its error, carried far from the matches, passes this."""
 _X, _Y, _U, _V, _WEIGHT = range(5)
+"""The rows of a superpixel's matches."""
 
 
 class Field(NamedTuple):
     flow: np.ndarray
     """(2, H, W)."""
-    slopes: np.ndarray
+    jacobian: np.ndarray
     """(4, H, W): ∂u/∂x, ∂u/∂y, ∂v/∂x, ∂v/∂y."""
 
 
@@ -143,7 +148,7 @@ def _refitted(
     y: float,
     scale: float,
 ) -> Any:
-    """One step of reweighted least squares, with the slopes drawn lightly toward zero.
+    """One step of reweighted least squares, with the Jacobian drawn lightly toward zero.
 
     Returns the model, and the matches' squared scatter about it over their squared extent.
     """
@@ -197,19 +202,19 @@ def _improve(
         support = 0
         while support < found.shape[1] and weights[k, support] > 0:
             support += 1
-        # Sums about a centre far from the matches would lose the slopes to rounding.
+        # Sums about a centre far from the matches would lose the Jacobian to rounding.
         closest = found[k, 0]
         x, y = before[closest, 6], before[closest, 7]
         away_x, away_y = before[k, 6] - x, before[k, 7] - y
         speed = np.sqrt(before[closest, 0] ** 2 + before[closest, 3] ** 2)
         inlier = _INLIER + _INLIER_SHARE * speed
         model, best = _seen_from(before, k, x, y), -1.0
-        for turn in range(1, min(_CANDIDATES, support) + 1):
+        for rank in range(1, min(_CANDIDATES, support) + 1):
             # The closest few, then ever sparser picks that differ from round to round.
-            skipped = turn * turn * max(support - _CANDIDATES, 0) // _CANDIDATES**2 + number * (
-                turn > 4
+            skipped = rank * rank * max(support - _CANDIDATES, 0) // _CANDIDATES**2 + number * (
+                rank > 4
             )
-            source = found[k, min(turn - 1 + skipped, support - 1)]
+            source = found[k, min(rank - 1 + skipped, support - 1)]
             candidate = _seen_from(before, source, x, y)
             if abs(candidate[0] - model[0]) + abs(candidate[3] - model[3]) < _ALIKE * inlier:
                 continue
@@ -240,10 +245,15 @@ def _improve(
 
 @kernel
 def _render(labels: np.ndarray, models: np.ndarray, field: Field, start: int, stop: int) -> None:
-    flow, slopes = field
+    flow, jacobian = field
     for y in range(start, stop):
         for x in range(labels.shape[1]):
             at_x, at_y = np.float32(2 * x + 0.5), np.float32(2 * y + 0.5)
             u, ux, uy, v, vx, vy = _seen_from(models, np.uint32(labels[y, x]), at_x, at_y)
             flow[0, y, x], flow[1, y, x] = u / 2, v / 2
-            slopes[0, y, x], slopes[1, y, x], slopes[2, y, x], slopes[3, y, x] = ux, uy, vx, vy
+            jacobian[0, y, x], jacobian[1, y, x], jacobian[2, y, x], jacobian[3, y, x] = (
+                ux,
+                uy,
+                vx,
+                vy,
+            )

@@ -10,8 +10,9 @@ from flowkit.imageops.jit import Workers
 _MOST_MATCHED_PIXELS = 1_500_000
 """Larger images are matched at a reduced size, where a descriptor spans more than noise."""
 _LEAST_MATCHED_SIDE = 64
+"""Pixels: room for two levels of descriptors."""
 _HALF_PIXEL_COST = 1600
-"""Another repeat may happen to land closer to a whole pixel, and be cheaper by this much."""
+"""A descriptor cost. Another repeat may land closer to a whole pixel, and be this much cheaper."""
 
 
 def matching_level(shape: tuple[int, ...], skipped: int) -> int:

@@ -18,15 +18,19 @@ _BAND = 24
 _SMOOTHNESS = 8
 """The price of each pixel of disagreement with a neighbour, up to `_SMOOTHNESS_CAP` pixels."""
 _SMOOTHNESS_CAP = 4
+"""Pixels. Beyond it a neighbour lies on another surface, and costs no more."""
 _FINE_STRIDE, _COARSE_STRIDE = 3, 2
+"""Pixels between seeds. Coarse levels are cheap, and small things need them closer."""
 _TRIES = 8
+"""Offsets that a seed tries in a sweep, which fill one vector."""
 _NEAR = 24
-"""How far random offsets jump on the second finest level. Coarser ones jump anywhere."""
+"""Pixels: how far random offsets jump on the second finest level. Coarser ones jump anywhere."""
 _CONVERGED = 2
 """On the two finest levels, a seed that agrees with its neighbours this well is not revisited."""
 _FEWEST_SHARED = 2000
 """Waking a thread takes longer than sweeping fewer seeds."""
 _NEVER = 1 << 26
+"""A cost above any real one, which still fits 32 bits when multiplied by `_TRIES`."""
 
 
 class OffsetGrid(NamedTuple):
@@ -55,11 +59,11 @@ def search(
     seconds: Sequence[Descriptors],
     sweeps: int,
     workers: Workers,
-    reach: int | None = None,
+    limit: int | None = None,
 ) -> MatchLevel:
     """The finest level's offsets, found from coarse to fine. Levels are given finest first.
 
-    With a `reach`, the search stays near zero, and all levels get the same number of sweeps.
+    With a `limit`, the search stays near zero, and all levels get the same number of sweeps.
     """
     forward = backward = OffsetGrid(np.zeros((1, 1, 2), np.int32), np.zeros((1, 1), np.int32), 1)
     for level in reversed(range(len(firsts))):
@@ -70,8 +74,8 @@ def search(
             partial(_inherited, second, first, stride, backward, 2, workers),
         )
         found = MatchLevel(first, second, forward, backward)
-        if reach:
-            _improve(found, sweeps, reach if level else 2, workers)
+        if limit:
+            _improve(found, sweeps, limit if level else 2, workers)
             continue
         anywhere = max(first.width, first.height) // 2
         radius = anywhere if level > 1 or level == len(firsts) - 1 else _NEAR if level else 2
@@ -133,19 +137,19 @@ def _improve(level: MatchLevel, sweeps: int, radius: int, workers: Workers) -> N
         workers = Workers(1)
 
     def sweep(
-        here: Descriptors, there: Descriptors, grid: OffsetGrid, reverse: OffsetGrid, turn: int
+        here: Descriptors, there: Descriptors, grid: OffsetGrid, reverse: OffsetGrid, number: int
     ) -> None:
-        shift = turn * 7 % _BAND  # So that no row stays at the edge of a band.
-        converged = _CONVERGED if turn and radius <= _NEAR else -1
+        shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
+        converged = _CONVERGED if number and radius <= _NEAR else -1
         before, hints = grid.offsets.copy(), grid.offsets.copy()
         _invert(reverse, hints)
-        arguments = here, there, grid, before, hints, turn, shift, radius, converged
+        arguments = here, there, grid, before, hints, number, shift, radius, converged
         workers.run(_sweep, -(-(len(hints) + shift) // _BAND), *arguments, least=1)
 
-    for turn in range(sweeps):
+    for number in range(sweeps):
         workers.both(
-            partial(sweep, first, second, forward, _copied(backward), turn),
-            partial(sweep, second, first, backward, _copied(forward), turn),
+            partial(sweep, first, second, forward, _copied(backward), number),
+            partial(sweep, second, first, backward, _copied(forward), number),
         )
 
 
@@ -215,9 +219,9 @@ def _jumps(seed: int, radius: int, octaves: int) -> Any:
     bits = (ramp(np.uint32, _TRIES) + seed * _TRIES) * 0x9E3779B1
     bits = (bits ^ bits >> 15) * 0x85EBCA6B
     bits = cast(bits ^ bits >> 13, np.int32)
-    reach = radius >> ((bits >> 24) * octaves >> 8)
-    span = 2 * reach + 1
-    return ((bits & 4095) * span >> 12) - reach, ((bits >> 12 & 4095) * span >> 12) - reach
+    limit = radius >> ((bits >> 24) * octaves >> 8)
+    span = 2 * limit + 1
+    return ((bits & 4095) * span >> 12) - limit, ((bits >> 12 & 4095) * span >> 12) - limit
 
 
 @helper

@@ -10,13 +10,16 @@ from flowkit.imageops.jit import Workers, helper, kernel
 from flowkit.imageops.planes import closest_marked
 
 _ROUND_TRIP = 5
-"""The squared distance by which the reverse offset may miss home."""
+"""Square pixels by which the reverse offset may miss home, since seeds lie 3 pixels apart."""
 _PROBES = ((0, 4), (4, 0), (3, 3), (3, -3))
+"""Pixels (y, x) to a match's rivals: just past a cell, in four directions."""
 _LINK = 5
-"""Neighbouring offsets that differ by no more than this belong to one component."""
-_TRUSTED_EVIDENCE = 250.0
-"""A component with this much evidence is trusted outright."""
-_LEAST_EVIDENCE, _SURPRISE_PIXELS, _LEAVING_FACTOR = 4.5, 10.0, 3.0
+"""Pixels. Neighbouring offsets that differ by no more belong to one component."""
+_TRUSTED_SCORE = 250.0
+"""A sum of qualities, about 50×50 pixels' worth, that chance does not reach."""
+_LEAST_SCORE, _SURPRISE_PIXELS, _LEAVING_FACTOR = 4.5, 10.0, 3.0
+"""The sum that a component needs, the pixels of unexpected motion that add as much again, and the
+factor where the expected match has left the image."""
 
 
 class Matches(NamedTuple):
@@ -58,15 +61,15 @@ def reliable_matches(level: MatchLevel, workers: Workers) -> Matches:
 
 
 def _plausibility(grid: OffsetGrid, quality: np.ndarray, there: Descriptors) -> np.ndarray:
-    """A component needs more evidence the further its motion is from the nearest trusted one's.
+    """A component needs a higher score the further its motion is from the nearest trusted one's.
 
     Wrong matches gather where the true one has left the image, so there it needs more still.
     """
     component, match_score = _components(grid.offsets, quality)
-    trusted = match_score >= min(_TRUSTED_EVIDENCE, max(match_score.max(), 1e-9))
+    trusted = match_score >= min(_TRUSTED_SCORE, max(match_score.max(), 1e-9))
     closest = closest_marked(trusted[component])
-    needed = _needed_evidence(grid, quality, component, closest, len(match_score), *there[2:])
-    needed = np.clip(needed / np.maximum(match_score, 1e-9), 1e-9, _TRUSTED_EVIDENCE)
+    needed = _needed_score(grid, quality, component, closest, len(match_score), *there[2:])
+    needed = np.clip(needed / np.maximum(match_score, 1e-9), 1e-9, _TRUSTED_SCORE)
     plausibility = np.where(trusted & (match_score > 0), 1, np.clip(match_score / needed - 1, 0, 1))
     return plausibility.astype(np.float32)[component]
 
@@ -81,8 +84,8 @@ def _clamped_cost(own: Any, there: Descriptors, y: int, x: int) -> int:
 @helper
 def _vertex(before: int, at: int, after: int) -> float:
     # Cost grows with the distance from the true position, so an exact match stays where it is.
-    reach = min(2 * at / max(before + after, 1), 0.5)
-    return min(max(0.5 * (before - after) / max(before + after - 2 * at, 1), -reach), reach)
+    limit = min(2 * at / max(before + after, 1), 0.5)
+    return min(max(0.5 * (before - after) / max(before + after - 2 * at, 1), -limit), limit)
 
 
 @kernel
@@ -156,7 +159,7 @@ def _components(offsets: np.ndarray, quality: np.ndarray) -> tuple[np.ndarray, n
 
 
 @kernel
-def _needed_evidence(
+def _needed_score(
     grid: OffsetGrid,
     quality: np.ndarray,
     component: np.ndarray,
@@ -172,6 +175,6 @@ def _needed_evidence(
             u, v = offsets[closest[i, j], 0], offsets[closest[i, j], 1]
             surprise = np.sqrt((u - grid.offsets[i, j, 0]) ** 2 + (v - grid.offsets[i, j, 1]) ** 2)
             stays = 0 <= j * grid.stride + u < width and 0 <= i * grid.stride + v < height
-            need = _LEAST_EVIDENCE * (1 + surprise / _SURPRISE_PIXELS)
+            need = _LEAST_SCORE * (1 + surprise / _SURPRISE_PIXELS)
             needed[component[i, j]] += quality[i, j] * need * (1 if stays else _LEAVING_FACTOR)
     return needed

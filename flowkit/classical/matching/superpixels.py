@@ -10,7 +10,10 @@ from flowkit.imageops.simd import LANES, load, ramp, spread, store, where
 _COMPACTNESS = 0.08
 """The colour difference that counts as much as one cell's width."""
 _COLOUR_LENGTH, _EDGE_LENGTH, _CONTRAST_POWER = 25.0, 15.0, 1.4
+"""Cells that a unit of difference in mean colour, and across the border, adds to a distance. The
+power lets one strong edge outweigh many faint ones."""
 _MOST_TOUCHING = 16
+"""Neighbours that are stored. A compact superpixel has about six."""
 _MOST_VISITS = 1500
 """Bounds each search, which would otherwise cross the whole of an image with few matches."""
 

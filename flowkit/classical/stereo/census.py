@@ -14,12 +14,13 @@ GROUP = 64
 """Disparities are searched in whole vectors of this many."""
 WIDE, NARROW, SLOPE, BLOCKED, ALIKE = 0, 3, 4, 5, 6
 """Which of 24 neighbours are brighter (three planes), and which of 8 close ones; the gradient
-along the row; whether the pixel is no evidence; and which of the 24 are about as bright as it."""
+along the row; whether the pixel is masked; and which of the 24 are about as bright as it."""
 
 _NEIGHBOURS = np.array(
     [(y, x) for y in range(-3, 4) for x in range(-3, 4) if (x + y) % 2]
     + [(0, -2), (0, -1), (0, 1), (0, 2), (-1, -1), (-1, 1), (1, -1), (1, 1)]
 )
+"""Offsets (y, x): a 7×7 checkerboard for the wide codes, then the close ones."""
 _LIKENESS = 0.03, 2.0
 """A neighbour is alike within this, plus this many times the close ones' mean difference."""
 

@@ -24,9 +24,11 @@ from flowkit.imageops.simd import (
 )
 
 FEATURES = 24
+"""The cues at each pixel."""
 _ROWS = 8
 """The features of this many rows at a time stay in cache."""
 _SURROUNDINGS_BLUR = 5.0
+"""Half-size pixels: the σ over which votes tell of a whole doubtful area."""
 
 
 class Cues(NamedTuple):
@@ -93,11 +95,11 @@ def _squashed(value: Any, half: float) -> Any:
 
 
 @helper
-def _bend(disparity: np.ndarray, y: int, x: int, reach: int) -> Any:
+def _curvature(disparity: np.ndarray, y: int, x: int, radius: int) -> Any:
     """The largest second difference, which a slanted plane does not have."""
     twice = 2 * load(disparity, (y, x))
-    across = load(disparity, (y, x - reach)) + load(disparity, (y, x + reach)) - twice
-    down = load(disparity, (y - reach, x)) + load(disparity, (y + reach, x)) - twice
+    across = load(disparity, (y, x - radius)) + load(disparity, (y, x + radius)) - twice
+    down = load(disparity, (y - radius, x)) + load(disparity, (y + radius, x)) - twice
     return max(abs(across), abs(down))
 
 
@@ -146,10 +148,10 @@ def _features(
                 _squashed(load(votes, (2, y, x)), 0.1),
                 load(wide_votes, (0, y, x)),
                 _squashed(load(wide_votes, (1, y, x)), 0.1),
-                _squashed(_bend(disparity, y, x, 1), 0.5),
-                _squashed(_bend(disparity, y, x, 4), 1),
-                _squashed(_bend(disparity, y, x, 12), 4),
-                _squashed(_bend(disparity, y, x, 2), 8),
+                _squashed(_curvature(disparity, y, x, 1), 0.5),
+                _squashed(_curvature(disparity, y, x, 4), 1),
+                _squashed(_curvature(disparity, y, x, 12), 4),
+                _squashed(_curvature(disparity, y, x, 2), 8),
                 _squashed(result - load(planes, (y, x)), 8),
                 _squashed(min(_margin_of_view(result, x, disparity.shape[1], is_left), 0), 10),
             )

@@ -5,7 +5,9 @@ import numpy as np
 from flowkit.imageops.jit import Workers, kernel
 
 _SMOOTH_STEP = 1.0
+"""Pixels of disparity between neighbours. A larger step is the edge of a surface."""
 _OUT_OF_VIEW = 99
+"""Pixels: a disagreement that fails any check."""
 
 
 def disagreement(own: np.ndarray, other: np.ndarray, is_left: bool, workers: Workers) -> np.ndarray:

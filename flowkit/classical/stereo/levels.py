@@ -17,10 +17,14 @@ from flowkit.imageops.planes import blurred, doubled_flow, pyramid
 
 LEFT, RIGHT = 0, 1
 _LEVELS, _LEAST_SIDE = 3, 32
+"""Sizes that are matched, down to a quarter, and the pixels that their paths need."""
 _LEAST_CLARITY = 0.8
 """A pair that is less clear than this at half size has only noise to add at full size."""
 _CLARITIES, _BLURS, _COARSE_BLUR = (0.85, 1.0), (0.7, 0.5), 0.7
+"""The σ before the census, in pixels: at two clarities, and on coarse levels. Noise flips the bits
+of a sharp image."""
 _GUIDE_BLUR = 1.0
+"""Pixels: the σ that keeps noise from passing for an edge."""
 
 
 class RectifiedPair(NamedTuple):

@@ -14,15 +14,22 @@ from flowkit.imageops.planes import blurred, doubled_slopes
 from flowkit.imageops.simd import LANES, cast, load, store, total, where
 
 DISPARITY, WEIGHT, EVIDENCE = range(3)
+"""The planes of a fused level."""
 _AGREEMENT, _COARSE_AGREEMENT = 1.0, 1.5
+"""Pixels: with the other view, and with the coarser level, whose own are larger."""
 _CLEAR_MARGIN, _EVIDENCE_BLUR = 60, 3.0
+"""The path cost by which a match beyond doubt wins, and the σ in pixels over which margins are
+averaged."""
 _LEAST_DIP, _DIP_BLUR = 1.0, 3.0
 """In a blank or burnt-out area both views agree on whatever their paths brought, with no dip."""
 _COARSE_WEIGHT = 0.5
+"""Of a match, for each halving, which doubles its error."""
 _CLARITIES = 0.55, 0.75, 0.95
+"""Of a level that is mostly noise, a usual one, and a sharp one. The next two follow them."""
 _SPECKLE_SIZES = 150, 25, 12
+"""Pixels. Smaller patches are chance, the more so in noise."""
 _COARSE_BIASES = 1.2, 0.7, 0.3
-"""The less clear a level is as a whole, the more its matches need before they are credible."""
+"""The share of the coarser level's evidence that a match needs, which is more in noise."""
 _SPARSE_EVIDENCES = 0.15, 0.35
 """Where most of the image has no match, small patches are chance too."""
 

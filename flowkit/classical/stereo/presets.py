@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class StereoPreset:
     full_check: bool
     """Whether the left–right check has the other view at full size, or only at half."""
@@ -16,12 +14,8 @@ class StereoPreset:
     fit_rounds: int
     warps: int
     """Of variational refinement."""
-    voters: np.ndarray
-    """(n, 2): the offsets of the neighbours that vote on a pixel's disparity."""
-
-
-def _grid(radius: int, step: int) -> np.ndarray:
-    return step * (np.argwhere(np.ones((2 * radius + 1,) * 2)) - radius)
+    median_radius: int
+    """In steps of two pixels: the neighbours that vote on a pixel's disparity."""
 
 
 STEREO_PRESETS = {
@@ -32,7 +26,7 @@ STEREO_PRESETS = {
         support=48,
         fit_rounds=3,
         warps=1,
-        voters=_grid(3, 2),
+        median_radius=3,
     ),
     "fast": StereoPreset(
         full_check=False,
@@ -41,6 +35,6 @@ STEREO_PRESETS = {
         support=24,
         fit_rounds=2,
         warps=0,
-        voters=_grid(2, 2),
+        median_radius=2,
     ),
 }

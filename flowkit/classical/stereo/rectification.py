@@ -21,7 +21,9 @@ _CLEAR_SHARE, _CLEAR_POINTS, _CLEAR_ROW_ERROR = 0.33, 30, 2.5
 _ROW_ERROR, _ROW_ERROR_SHARE = 3.5, 0.008
 """A match stays in its row within these pixels, or this share of the height."""
 _MOST_STRAYING = 0.35
+"""The share of matches that may leave their rows, as on things that moved between the shots."""
 _CENSUS_BLUR, _TRACKING_BLUR = 0.5, 0.8
+"""Pixels: the σ against aliasing, and the wider one that makes gradients smooth."""
 
 
 def rectify(job: Job) -> tuple[RectifiedPair, RowError, Support]:
@@ -75,15 +77,15 @@ def _match_freely(job: Job) -> tuple[Support, RowError]:
     scale, (sources, targets, weights) = 2**found.level, found.matches.points()
     if found.matrix is not None:
         targets = projected(found.matrix, targets.T * scale).T / scale
-    disparities, drops = ((targets - sources) * (-scale, scale)).T
+    disparities, vertical = ((targets - sources) * (-scale, scale)).T
     allowed = max(_ROW_ERROR, _ROW_ERROR_SHARE * shape[0], scale)
-    level_ones = np.abs(drops) <= allowed
+    level_ones = np.abs(vertical) <= allowed
     if (straying := np.average(~level_ones, weights=weights)) > _MOST_STRAYING:
         raise NoMatchError(
             f"the pair is not rectified: {straying:.0%} of its matches leave their row by over "
             f"{allowed:.1f} px. Rectify it, or use flow mode"
         )
     x, y = (sources * scale).T
-    rows = fit_row_error(x - disparities, y, drops, 0.2 * scale / weights, shape)
+    rows = fit_row_error(x - disparities, y, vertical, 0.2 * scale / weights, shape)
     x, y, disparities, every = (values[level_ones] for values in (x, y, disparities, level_ones))
     return Support(x, y, disparities, every, every, False, 1 - straying, scale), rows

@@ -13,11 +13,13 @@ from flowkit.imageops.jit import Workers, helper, kernel
 from flowkit.imageops.simd import LANES, load, ramp, spread, store, total
 
 _POWERS = np.array([(i, j) for i in range(4) for j in range(4 - i)])
+"""Of x and y in a cubic, which follows a lens."""
 _EXPECTED = np.array([10, 10, 0.1, 0.1])[_POWERS.sum(axis=1)]
 """The size of each term, in pixels, where the points do not tell it."""
 _MOST_POINTS, _STEPS, _RADIUS = 1500, 4, 4
+"""Points, which are plenty for ten terms; Lucas–Kanade steps; and a patch's rows each way."""
 _LEAST_DEVIATION = 0.08
-"""No point is more exact than this, whatever its texture promises."""
+"""Pixels. No point is more exact, whatever its texture promises."""
 
 
 class RowError(NamedTuple):
@@ -47,17 +49,21 @@ def no_row_error(shape: tuple[int, ...]) -> RowError:
 
 
 def fit_row_error(
-    x: np.ndarray, y: np.ndarray, drops: np.ndarray, deviations: np.ndarray, shape: tuple[int, ...]
+    x: np.ndarray,
+    y: np.ndarray,
+    vertical: np.ndarray,
+    deviations: np.ndarray,
+    shape: tuple[int, ...],
 ) -> RowError:
     """Robustly, to the vertical offsets of matches at (x, y) in the right image."""
     design = _design(x, y, shape)
-    misses = drops - np.median(drops)
+    misses = vertical - np.median(vertical)
     for tolerance in (16, 8, 4, 2, 2):
         weighted = design / (deviations**2 + (misses / tolerance) ** 2 * 4)
         # Neighbouring points share their pixels and their mistakes, so ten count as one.
         normal = np.einsum("jn,kn->jk", weighted, design) + np.diag(10 / _EXPECTED**2)
-        terms = np.linalg.solve(normal, np.einsum("kn,n->k", weighted, drops))
-        misses = drops - np.einsum("k,kn->n", terms, design)
+        terms = np.linalg.solve(normal, np.einsum("kn,n->k", weighted, vertical))
+        misses = vertical - np.einsum("k,kn->n", terms, design)
     return RowError(terms, shape)
 
 
@@ -69,9 +75,9 @@ def measure_row_error(
     x, y, to_x = points.x[some], points.y[some], points.x[some] - points.disparity[some]
     found = np.array([to_x, start.at(to_x, y), 0 * to_x], np.float32)
     workers.run(_track, len(x), left, right, x.copy(), y.copy(), found, least=200)
-    _, drops, variances = found
+    _, vertical, variances = found
     deviations = np.sqrt(variances + _LEAST_DEVIATION**2)
-    return fit_row_error(to_x, y, drops, deviations, start.shape)
+    return fit_row_error(to_x, y, vertical, deviations, start.shape)
 
 
 def _design(x: np.ndarray, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -116,21 +122,21 @@ def _track(
     start: int,
     stop: int,
 ) -> None:
-    """Refine each point's x in the right image and its drop, and give that drop's variance.
+    """Refine each point's x in the right image and its vertical disparity, with a variance.
 
     A patch has its own gain and offset.
     """
     zero = spread(0, np.float32, LANES)
     for n in range(start, stop):
-        x, y, to_x, drop = xs[n] - LANES // 2, ys[n], found[0, n] - LANES // 2, found[1, n]
+        x, y, to_x, v = xs[n] - LANES // 2, ys[n], found[0, n] - LANES // 2, found[1, n]
         level = left[0, min(ys[n], left.shape[1] - 1), min(xs[n], left.shape[2] - 1)]
         for _ in range(_STEPS):
-            column, row = int(np.floor(to_x)), int(np.floor(drop))
+            column, row = int(np.floor(to_x)), int(np.floor(v))
             a = b = gx = gy = aa = ab = bb = xx = xy = yy = xa = xb = ya = yb = zero
             above = _between(right, y - _RADIUS + row, column, to_x - column)
             for at in range(y - _RADIUS, y + _RADIUS + 1):
                 below = _between(right, at + row + 1, column, to_x - column)
-                own, seen = load(left, (0, at, x)) - level, above + (below - above) * (drop - row)
+                own, seen = load(left, (0, at, x)) - level, above + (below - above) * (v - row)
                 dx = (load(left, (0, at, x + 1)) - load(left, (0, at, x - 1))) * 0.5
                 dy = (load(left, (0, at + 1, x)) - load(left, (0, at - 1, x))) * 0.5
                 seen, above = seen - level, below
@@ -148,7 +154,7 @@ def _track(
             hxy = _covariance(xy, sx, sy)
             determinant = max(hxx * hyy - hxy * hxy, 1e-13)
             to_x += min(max((hyy * by_x - hxy * by_y) / determinant, -1), 1)
-            drop += min(max((hxx * by_y - hxy * by_x) / determinant, -1), 1)
-        found[0, n], found[1, n] = to_x + LANES // 2, drop
+            v += min(max((hxx * by_y - hxy * by_x) / determinant, -1), 1)
+        found[0, n], found[1, n] = to_x + LANES // 2, v
         # Smoothing leaves a patch about ten independent samples.
         found[2, n] = (misfit + 1e-4) * energy * hxx / determinant / 10

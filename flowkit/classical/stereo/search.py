@@ -14,11 +14,15 @@ _TAIL = 0.01
 """Every row searches the disparities of the main surfaces, less this share at each end."""
 _SLACK = 0.12
 """Thin things have no support points, so the search goes beyond those by this share."""
-_REACH, _ROW_REACH = 4, 8
+_RADIUS, _ROW_RADIUS = 4, 8
 """How far around a support point to search, in the pixels in which it was found."""
 _LEAST_WITHIN = 0.01
+"""The share of support points within the user's limits that chance could give."""
 _SWAPPED_SHARE = 0.95
-_CLEARLY_MOVED, _GRAIN_POINTS, _LEAST_GRAIN = 4, 1500, 0.1
+"""Of the non-zero disparities. Cameras that converge give both signs."""
+_CLEARLY_MOVED, _NOISE_POINTS, _SHARED_NOISE = 4, 1500, 0.1
+"""The disparity in pixels from which a scene's own detail no longer coincides, the points that are
+looked at, and the excess share of equal signs that shows fixed noise."""
 
 
 class Candidates(NamedTuple):
@@ -48,9 +52,9 @@ class DisparityRange(NamedTuple):
 
     def of_rows(self, top: int, bottom: int, level: int) -> Candidates:
         """For some rows of a pyramid's level."""
-        size, reach = 2**level, _ROW_REACH * self.scale
-        here = (self.rows + reach >= top * size) & (self.rows - reach < bottom * size)
-        around = np.arange(-_REACH * self.scale, _REACH * self.scale + 1)
+        size, radius = 2**level, _ROW_RADIUS * self.scale
+        here = (self.rows + radius >= top * size) & (self.rows - radius < bottom * size)
+        around = np.arange(-_RADIUS * self.scale, _RADIUS * self.scale + 1)
         wanted = np.r_[self.low : self.high + 1, (self.disparities[here, None] + around).ravel()]
         wanted = wanted.clip(self.least, self.most)
         wanted = np.union1d(wanted // size, -(-wanted // size))
@@ -109,14 +113,14 @@ def plan_search(
 
 
 def _has_fixed_pattern(points: Support, left: np.ndarray, right: np.ndarray) -> bool:
-    """Whether the images share their finest grain even where the scene is known to have moved."""
+    """Whether the images share their finest noise even where the scene is known to have moved."""
     moved = points.unique & (np.abs(points.disparity) > _CLEARLY_MOVED)
-    step = np.count_nonzero(moved) // _GRAIN_POINTS + 1
+    step = np.count_nonzero(moved) // _NOISE_POINTS + 1
     y, x = points.y[moved][::step, None], points.x[moved][::step, None] + np.arange(-2, 3)
     y, x = y.clip(0, left.shape[1] - 1), x.clip(0, left.shape[2] - 1)
     one, other = (np.diff(image[len(image) // 2][y, x], 2) for image in (left, right))
     agreement = np.sign(one * other).sum()
-    return bool(agreement > _LEAST_GRAIN * one.size + 4 * np.sqrt(one.size))
+    return bool(agreement > _SHARED_NOISE * one.size + 4 * np.sqrt(one.size))
 
 
 def _refuse_swapped(disparities: np.ndarray, scale: int, least: float | None) -> None:

@@ -32,14 +32,17 @@ from flowkit.imageops.simd import (
 NO_MATCH = -1e5
 """A disparity that fails the left–right check from either side."""
 _BAND, _RUN_UP = 96, 24
+"""Rows: of a band, which then stays in cache, and in which a path forgets its start."""
 _MOST_BYTES = 1 << 29
 """Threads are left idle rather than have one view's bands together take more."""
 _SLOPE_CAP = 5
+"""Cost. A difference of gradients settles ties, and must not outweigh the census."""
 _P1_ACROSS, _P1_DOWN = 14, 5
 """The cost of a step of one pixel. It is less from row to row, where the ground changes fast."""
 _P2, _P2_AT_EDGE, _EDGE = 90, 16, 0.02
 """The cost of a larger jump, which falls where the image changes by more than `_EDGE`."""
 _FORBIDDEN = 255 - _P2
+"""The highest cost that still fits a byte with a jump added."""
 _UP, _RIGHTWARD, _LEFTWARD, _BLANK, _DOWN = 0, 2, 3, 4, 5
 """The rows of a band's paths: `_UP` has two that alternate, and `_DOWN` one for each image row."""
 

@@ -11,21 +11,25 @@ from flowkit.classical.stereo.consistency import backgrounds, occluded
 from flowkit.classical.stereo.levels import LEFT, Matched, doubled
 from flowkit.classical.stereo.merge import DISPARITY, WEIGHT
 from flowkit.classical.stereo.presets import StereoPreset
-from flowkit.classical.stereo.voting import vote
 from flowkit.classical.variational.refiner import Refiner
 from flowkit.imageops.jit import Workers, kernel
-from flowkit.imageops.median import median
+from flowkit.imageops.median import median, weighted_median
 from flowkit.imageops.planes import blurred, doubled_slopes, halved
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.simd import LANES, load, store, where
 
 _STRIDE = 3
-_REACH = 0.7
-"""Matches are denser than in flow, so each plane rests on nearer ones."""
+"""Pixels between the matches that planes are fitted to, as in flow mode."""
+_RADIUS = 0.7
+"""A factor on how far matches count. They are denser than in flow."""
 _FILLED_TRUST = 0.3
+"""The vote of an interpolated pixel, beside a matched one's."""
+_NEAR = 1.5
+"""Pixels. Votes this close to their median are averaged, which takes it between whole pixels."""
 _SPARSE_EVIDENCE, _CHANCE_GAIN, _GAIN_BLUR = 0.45, 2.5, 4.0
 """A pair that is mostly noise gets one disparity, unless some part of it speaks against that."""
 _CLARITIES, _GUIDE_BLURS = (0.6, 0.8, 0.95), (1.0, 0.5, 0.2)
+"""The guide's σ in pixels, at each clarity: a sharp pair needs little."""
 
 
 def densify(
@@ -47,10 +51,10 @@ def densify(
     matches = Matches(_along_rows(seen[seeds], 1), weights[seeds].copy(), _STRIDE)
     # Disparity stands in for u here: the field is linear, so its sign does not matter.
     field = interpolate(
-        superpixels, matches, preset.support, preset.fit_rounds, workers, _REACH * smoothness
+        superpixels, matches, preset.support, preset.fit_rounds, workers, _RADIUS * smoothness
     )
-    slopes, planes = workers.both(
-        lambda: doubled_slopes(field.slopes[:2], shape, workers),
+    jacobian, planes = workers.both(
+        lambda: doubled_slopes(field.jacobian[:2], shape, workers),
         lambda: doubled(field.flow[0], shape, workers),
     )
     workers.run(_fill, shape[0], seen, known.view(np.uint8), planes, disparity, least=48)
@@ -58,13 +62,13 @@ def densify(
         ignored = _share(masks[side]), _share(masks[1 - side])
         refiner, start = workers.both(
             lambda: Refiner(own, other, workers, smoothness=smoothness, ignored=ignored),
-            lambda: Field(_along_rows(disparity, sign), _along_rows(slopes, sign)),
+            lambda: Field(_along_rows(disparity, sign), _along_rows(jacobian, sign)),
         )
         refined = refiner.refine(start, preset.warps).flow[0]
         arguments = sign * refined, known.view(np.uint8), disparity, disparity
         workers.run(_fill, shape[0], *arguments, least=48)
-    voters = np.rint(preset.voters * np.sqrt(smoothness)).astype(np.int64)
-    votes = vote(disparity, slopes, guide, trust, voters, workers)
+    window = preset.median_radius, 2 * smoothness**0.5
+    votes = weighted_median(disparity[None], jacobian, guide, trust, *window, workers, _NEAR)
     median(votes[:1], disparity[None], workers)
     if view.mean_evidence < _SPARSE_EVIDENCE and known.any():
         constant = np.full_like(disparity, np.median(disparity[known]))

@@ -24,14 +24,20 @@ from flowkit.imageops.simd import (
 _STRIDE, _SPACING = 3, 3
 """Pixels between seeds, and between the nine census codes that describe one."""
 _SMALLEST_PATCH, _LARGE_PATCH = 4, 25
+"""Seeds: in a patch that is more than chance, and in one of the main surfaces."""
 _FEWEST_UNIQUE, _MAIN_SHARE = 0.25, 0.6
+"""Shares of the points: with fewer unique ones the scene repeats, and with more on large patches
+those alone set the range."""
 _USUAL_SPREAD = 0.15
 """Chance matches scatter over the whole row, and real ones over about this share of it."""
 _SHARPNESS = 12
 """Costs are differing bits, of 216. A seed has texture if a miss by two pixels adds this many."""
 _LEAST_MARGIN, _MARGIN_SHARE = 8, 0.2
+"""The bits, plus the share of its cost, by which a unique match beats its rival."""
 _MOST_REPEAT_COST = 45
+"""Bits. A costlier match with rivals is no repeat, but no match at all."""
 _BLANK, _UNMATCHED, _REPEATED, _UNIQUE = range(4)
+"""The kinds of seed."""
 
 
 class Support(NamedTuple):

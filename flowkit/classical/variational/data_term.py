@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.simd import LANES, load, ramp, spread, sqrt, store, where
 
-_NOISE = 0.003
-"""Each constraint is divided by its gradient's length, or by this where that is less."""
 _NOISE_GAIN = 0.5
-"""What the images' own noise adds to that."""
+"""What each unit of the images' noise σ adds to `NOISE_FLOOR`."""
 _QUADRATIC_BELOW = 0.05
+"""Pixels. Smaller residuals are noise, and are squared; larger ones may be outliers."""
 _BRIGHTNESS_WEIGHT = 0.15
 """Beside a weight of one for the gradients, which changes of lighting disturb less."""
 
@@ -27,11 +27,11 @@ def linearise(
 ) -> None:
     """Fill `out` with a₁₁, a₁₂, a₂₂, b₁, b₂: the best flow for a pixel alone solves A·f = b.
 
-    `weights` is (H, W), and 0 where a pixel is no evidence.
+    `weights` is (H, W), and 0 where a pixel is masked.
     """
     if weights is None:
         weights = np.ones((1, 1), np.float32)
-    floor = np.float32(_NOISE**2 + (_NOISE_GAIN * noise) ** 2)
+    floor = np.float32(NOISE_FLOOR**2 + (_NOISE_GAIN * noise) ** 2)
     workers.run(_linearise, flow.shape[1], first, warped, flow, weights, floor, out)
 
 

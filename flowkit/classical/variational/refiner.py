@@ -15,12 +15,17 @@ from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import SMOOTH_BLUR, Sampler
 from flowkit.imageops.tone import UNCHANGED, Tone
 
-_SMOOTHNESS = 1.0
 _NOISY_SMOOTHNESS = 20.0
+"""What each unit of noise σ adds to a smoothness of one."""
 _SWEEPS = 6
+"""Of relaxation for each warp. The start is close, so errors are local."""
 _TRUSTED_MISMATCH, _OCCLUDED_TRUST = 0.05, 0.05
+"""The residual, of the range, that halves a vote in the median; and the share of its vote that an
+occluded pixel keeps."""
 _MEDIAN_STEP = 2
+"""Pixels between the median's neighbours, which widens it for free."""
 _TOLERATED_RISE = 1.1
+"""The factor by which the median may raise the residual, since it also undoes overfitting."""
 
 
 class Refiner:
@@ -38,10 +43,7 @@ class Refiner:
         ignored: tuple[np.ndarray | None, np.ndarray | None] = (None, None),
     ) -> None:
         self._sharp, self._workers = first, workers
-        self._noise, self._smoothness = (
-            noise,
-            smoothness * (_SMOOTHNESS + _NOISY_SMOOTHNESS * noise),
-        )
+        self._noise, self._smoothness = noise, smoothness * (1 + _NOISY_SMOOTHNESS * noise)
         self._first = blurred(first, SMOOTH_BLUR, workers)
         self._warped = np.empty_like(second)
         self._second = Sampler(second, workers, tone, smooth=True)
@@ -57,7 +59,7 @@ class Refiner:
         self._other_weights = None if other is None else Sampler(other, workers)
 
     def refine(self, field: Field, steps: int) -> Field:
-        workers, (flow, slopes) = self._workers, field
+        workers, (flow, jacobian) = self._workers, field
         strengths = link_strengths(self._first, self._smoothness, workers)
         data = np.empty((5, *flow.shape[1:]), np.float32)
         relaxed, filtered = np.empty_like(flow), np.empty_like(flow)
@@ -71,10 +73,10 @@ class Refiner:
                 self._noise,
                 self._weights(flow),
             )
-            relax(data, strengths, flow, slopes, _SWEEPS, relaxed, workers)
+            relax(data, strengths, flow, jacobian, _SWEEPS, relaxed, workers)
             median(relaxed, filtered, workers)
             flow = filtered
-        return Field(flow, slopes)
+        return Field(flow, jacobian)
 
     def _weights(self, flow: np.ndarray) -> np.ndarray | None:
         if self._other_weights is None:

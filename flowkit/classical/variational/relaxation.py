@@ -1,7 +1,7 @@
 """Balancing each pixel's data term against its neighbours.
 
-Neighbours are expected to differ by the affine field's slopes, so a turning or nearing surface
-costs nothing. The penalty on the rest is robust, and weaker across the image's edges.
+Neighbours are expected to differ by the affine field's Jacobian, so a rotating or nearing
+surface costs nothing. The penalty on the rest is robust, and weaker across the image's edges.
 """
 
 from typing import Any
@@ -22,10 +22,16 @@ from flowkit.imageops.simd import (
 )
 
 _EDGE_SHARPNESS, _WEAKEST_LINK = 15.0, 0.05
+"""One over the step, of the range, that leaves a link a quarter of its strength; and the strength
+that holds texture together."""
 _QUADRATIC_BELOW = 0.025
+"""Pixels. Smaller differences between neighbours are squared; larger ones may be edges."""
 _OVER_RELAXATION = 1.8
+"""Near the limit of 2, where smooth errors fade fastest."""
 _DAMPING = 0.01
-_U, _V, _RIGHT, _DOWN, _GAIN_U, _GAIN_CROSS, _GAIN_V, _PULL_U, _PULL_V = range(9)
+"""The weight of staying in place, which keeps a blank solvable."""
+_U, _V, _RIGHT, _DOWN, _GAIN_U, _GAIN_CROSS, _GAIN_V, _RHS_U, _RHS_V = range(9)
+"""The planes of a row in the ring."""
 
 
 def link_strengths(image: np.ndarray, smoothness: float, workers: Workers) -> np.ndarray:
@@ -39,13 +45,13 @@ def relax(
     data: np.ndarray,
     strengths: np.ndarray,
     flow: np.ndarray,
-    slopes: np.ndarray,
+    jacobian: np.ndarray,
     sweeps: int,
     out: np.ndarray,
     workers: Workers,
 ) -> None:
     """Reweight the links at `flow`, then run red–black over-relaxation from it into `out`."""
-    workers.run(_relax, flow.shape[1], data, strengths, flow, slopes, sweeps, out, least=48)
+    workers.run(_relax, flow.shape[1], data, strengths, flow, jacobian, sweeps, out, least=48)
 
 
 @kernel
@@ -68,9 +74,9 @@ def _strengths(
 
 
 @helper
-def _link(strengths: Any, flow: Any, slopes: Any, axis: int, y: int, x: int) -> Any:
+def _link(strengths: Any, flow: Any, jacobian: Any, axis: int, y: int, x: int) -> Any:
     """A link's robust weight, and that times the change in u and in v expected along it."""
-    expected_u, expected_v = load(slopes, (axis, y, x)), load(slopes, (2 + axis, y, x))
+    expected_u, expected_v = load(jacobian, (axis, y, x)), load(jacobian, (2 + axis, y, x))
     miss_u = load(flow, (0, y + axis, x + 1 - axis)) - load(flow, (0, y, x)) - expected_u
     miss_v = load(flow, (1, y + axis, x + 1 - axis)) - load(flow, (1, y, x)) - expected_v
     miss = sqrt(miss_u * miss_u + miss_v * miss_v + _QUADRATIC_BELOW**2)
@@ -88,17 +94,17 @@ def _sweep_row(rows: np.ndarray, above: int, here: int, below: int, colour: Any)
     for x in range(LANES, rows.shape[2] - LANES, LANES):
         left, right = read(rows, (here, _RIGHT, x - 1), LANES), read(rows, (here, _RIGHT, x), LANES)
         up, down = read(rows, (above, _DOWN, x), LANES), read(rows, (here, _DOWN, x), LANES)
-        pull_u = read(rows, (here, _PULL_U, x), LANES) + left * left_u
-        pull_v = read(rows, (here, _PULL_V, x), LANES) + left * left_v
+        rhs_u = read(rows, (here, _RHS_U, x), LANES) + left * left_u
+        rhs_v = read(rows, (here, _RHS_V, x), LANES) + left * left_v
         for weight, row, column in ((right, here, x + 1), (up, above, x), (down, below, x)):
-            pull_u += weight * read(rows, (row, _U, column), LANES)
-            pull_v += weight * read(rows, (row, _V, column), LANES)
+            rhs_u += weight * read(rows, (row, _U, column), LANES)
+            rhs_v += weight * read(rows, (row, _V, column), LANES)
         u, v = read(rows, (here, _U, x), LANES), read(rows, (here, _V, x), LANES)
         left_u = read(rows, (here, _U, x + LANES - 1), LANES)
         left_v = read(rows, (here, _V, x + LANES - 1), LANES)
         cross = read(rows, (here, _GAIN_CROSS, x), LANES)
-        step_u = read(rows, (here, _GAIN_U, x), LANES) * pull_u - cross * pull_v
-        step_v = read(rows, (here, _GAIN_V, x), LANES) * pull_v - cross * pull_u
+        step_u = read(rows, (here, _GAIN_U, x), LANES) * rhs_u - cross * rhs_v
+        step_v = read(rows, (here, _GAIN_V, x), LANES) * rhs_v - cross * rhs_u
         write(rows, (here, _U, x), where(colour, (1 - _OVER_RELAXATION) * u + step_u, u))
         write(rows, (here, _V, x), where(colour, (1 - _OVER_RELAXATION) * v + step_v, v))
 
@@ -108,7 +114,7 @@ def _relax(
     data: np.ndarray,
     strengths: np.ndarray,
     flow: np.ndarray,
-    slopes: np.ndarray,
+    jacobian: np.ndarray,
     sweeps: int,
     out: np.ndarray,
     start: int,
@@ -130,8 +136,8 @@ def _relax(
             at = x + LANES
             up, up_u = read(downward, (0, at), LANES), read(downward, (1, at), LANES)
             up_v = read(downward, (2, at), LANES)
-            right, right_u, right_v = _link(strengths, flow, slopes, 0, y, x)
-            down, down_u, down_v = _link(strengths, flow, slopes, 1, y, x)
+            right, right_u, right_v = _link(strengths, flow, jacobian, 0, y, x)
+            down, down_u, down_v = _link(strengths, flow, jacobian, 1, y, x)
             for k, value in enumerate((right, right_u, right_v)):
                 write(across, (k, at), value)
             for k, value in enumerate((down, down_u, down_v)):
@@ -141,10 +147,10 @@ def _relax(
             a11, a22 = load(data, (0, y, x)) + tie, load(data, (2, y, x)) + tie
             a12 = load(data, (1, y, x))
             gain = _OVER_RELAXATION / (a11 * a22 - a12 * a12)
-            pull_u = read(across, (1, at - 1), LANES) - right_u + up_u - down_u + _DAMPING * u
-            pull_v = read(across, (2, at - 1), LANES) - right_v + up_v - down_v + _DAMPING * v
-            pull_u, pull_v = pull_u + load(data, (3, y, x)), pull_v + load(data, (4, y, x))
-            terms = u, v, right, down, a22 * gain, a12 * gain, a11 * gain, pull_u, pull_v
+            rhs_u = read(across, (1, at - 1), LANES) - right_u + up_u - down_u + _DAMPING * u
+            rhs_v = read(across, (2, at - 1), LANES) - right_v + up_v - down_v + _DAMPING * v
+            rhs_u, rhs_v = rhs_u + load(data, (3, y, x)), rhs_v + load(data, (4, y, x))
+            terms = u, v, right, down, a22 * gain, a12 * gain, a11 * gain, rhs_u, rhs_v
             for k, value in enumerate(terms):
                 write(rows, (y % ring, k, at), value)
         for stage in range(1, stages + 1):

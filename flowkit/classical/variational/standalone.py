@@ -12,7 +12,9 @@ from flowkit.imageops.planes import blurred, doubled_flow, doubled_slopes, halve
 from flowkit.imageops.tone import matched_tone
 
 _COARSE_WARPS, _FINE_WARPS, _MEDIAN_RADIUS = 4, 3, 3
+"""More than the solver's own, since another method's flow starts further off."""
 _STEEPEST, _SPREAD = 0.2, 8.0
+"""The derivative above which flow has an edge, and the σ in pixels that averages the rest."""
 
 
 def refine_flow(job: Job) -> tuple[np.ndarray, np.ndarray]:
@@ -37,10 +39,10 @@ def refine_flow(job: Job) -> tuple[np.ndarray, np.ndarray]:
     tone = matched_tone(first, second, sources[inside], targets[inside])
 
     coarse = halved(flow, workers) / 2
-    slopes = _slopes(coarse, workers)
-    change = refiner_at(1).refine(Field(coarse, slopes), _COARSE_WARPS).flow - coarse
+    jacobian = _jacobian(coarse, workers)
+    change = refiner_at(1).refine(Field(coarse, jacobian), _COARSE_WARPS).flow - coarse
     field = Field(
-        flow + doubled_flow(change, shape, workers), doubled_slopes(slopes, shape, workers)
+        flow + doubled_flow(change, shape, workers), doubled_slopes(jacobian, shape, workers)
     )
     refiner = refiner_at(0)
     field = refiner.refine(field, _FINE_WARPS)
@@ -49,9 +51,9 @@ def refine_flow(job: Job) -> tuple[np.ndarray, np.ndarray]:
     return flow, occluded(flow, mismatches, workers)
 
 
-def _slopes(flow: np.ndarray, workers: Workers) -> np.ndarray:
+def _jacobian(flow: np.ndarray, workers: Workers) -> np.ndarray:
     """The flow's derivatives, averaged widely and without its discontinuities."""
     by_y, by_x = np.gradient(flow, axis=(1, 2))
-    slopes = np.stack([by_x[0], by_y[0], by_x[1], by_y[1]])
-    smooth = (np.abs(slopes).max(axis=0, keepdims=True) < _STEEPEST).astype(np.float32)
-    return blurred(slopes * smooth, _SPREAD, workers) / (blurred(smooth, _SPREAD, workers) + 1e-3)
+    jacobian = np.stack([by_x[0], by_y[0], by_x[1], by_y[1]])
+    smooth = (np.abs(jacobian).max(axis=0, keepdims=True) < _STEEPEST).astype(np.float32)
+    return blurred(jacobian * smooth, _SPREAD, workers) / (blurred(smooth, _SPREAD, workers) + 1e-3)

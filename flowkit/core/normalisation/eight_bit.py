@@ -5,6 +5,7 @@ import numpy as np
 from flowkit.core.pairs import full_scale
 
 _WHITE = 255
+"""The highest 8-bit level."""
 _TOLERANCE = 0.3
 """How far from a level, in levels, rounding to 10 bits or to float16 can leave a value."""
 _EVIDENCE = 32

@@ -5,6 +5,7 @@ import numpy as np
 from flowkit.core.pairs import full_scale
 
 _SAMPLES = 100_000
+"""Values that are sorted: enough for twenty in each tail."""
 _TAIL = 0.0002
 """The share of samples at each end of the range that may be hot or dead pixels."""
 _BULK = 0.1
@@ -12,7 +13,9 @@ _BULK = 0.1
 _FAR = 16
 """Values this many times the bulk's span beyond it are extreme."""
 _NO_DATA_GAP = 2
+"""A lowest value this many spans below all others is a mark, and no measurement."""
 _HUGE = 1e30
+"""No measurement is this large; the limits of float32 mark missing data."""
 _UNEQUAL = 2.5
 """Two images are stretched apart once their joint span is this many times one's own."""
 
@@ -32,8 +35,8 @@ class Levels:
         self.values = np.sort(kept, None, stable=image.itemsize <= 2).astype(self.grid.dtype)
         self.bulk = _trimmed(self.values, _BULK)
         span = self.bulk[1] - self.bulk[0]
-        reach = _FAR * span if span else np.inf
-        self.fences = self.bulk[0] - reach, self.bulk[1] + reach
+        margin = _FAR * span if span else np.inf
+        self.fences = self.bulk[0] - margin, self.bulk[1] + margin
 
     def used_range(self, image: np.ndarray) -> tuple[float, float]:
         low, high = _trimmed(self.values, _TAIL)

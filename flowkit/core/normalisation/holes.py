@@ -1,4 +1,4 @@
-"""Smoothing over pixels that are no evidence, so that their outline is no feature."""
+"""Smoothing over pixels that are masked, so that their outline is no feature."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""From a checked pair to float planes, with whatever is no evidence marked and smoothed over."""
+"""From a checked pair to float planes, with whatever is masked marked and smoothed over."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +13,7 @@ from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import checked_mask, luma
 
 _STEPS = 4096
+"""Levels of the range that are kept: 12 bits, which is finer than any noise."""
 
 
 class Planes(NamedTuple):
@@ -20,7 +21,7 @@ class Planes(NamedTuple):
     """(C, H, W) float32. C is 3 only when both images are in colour."""
     second: np.ndarray
     ignored: tuple[np.ndarray, np.ndarray] | None
-    """For each image, (H, W) bool: the pixels that are no evidence. None if all are."""
+    """For each image, (H, W) bool: the pixels that are masked. None if all are."""
 
 
 def _in_turn(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
@@ -38,7 +39,7 @@ def normalised(
 ) -> Planes:
     """Stretch a checked pair so that it spans [0, 1], whatever its type and the range it uses.
 
-    NaN, a raster's no-data value and pixels under `ignore` are no evidence. `for_network` gives
+    NaN, a raster's no-data value and pixels under `ignore` are masked. `for_network` gives
     [0, 255] and leaves 8-bit pictures their levels, since stretching those would move published
     scores by a few percent. A caller with threads and kernels may lend `both`, to run two jobs,
     and a faster `look_up`.
