@@ -18,6 +18,8 @@ _SOFTEST = 1.3
 """In pixels: the σ of the blur where the flow is surely wrong."""
 _MOST_GAIN = 2.0
 """Of fine detail. Averaging two frames halves its energy, and resampling can halve it again."""
+_LIFT = 1e-3
+"""A share of the brightness that is too small to see as flicker."""
 _SERIAL = Workers(1)
 
 
@@ -51,15 +53,23 @@ def blended(
         overlay = overlay[::down, ::across]
         np.copyto(pair, np.nan, where=overlay)
     values = _moved(pair, layers, motion.cell / across, motion.cell / down)
-    if keep_grain:
-        wanted = _moved(_detail(pair)[1], layers, motion.cell / across / 4, motion.cell / down / 4)
-        detail, found = _detail(values[None])
+    if keep_grain and (unit := high - low) > 0:
+        wanted = _moved(
+            _detail(pair / unit)[1], layers, motion.cell / across / 4, motion.cell / down / 4
+        )
+        detail, found = _detail(values[None] / unit)
         gain = np.sqrt(np.fmin(np.fmax(wanted / (found + 1e-30), 1), _MOST_GAIN**2)) - 1
         for shape in ((len(a) + 1) // 2, (a.shape[1] + 1) // 2), a.shape:
             gain = doubled(gain, shape, _SERIAL)
-        values += 1.7 * detail[0] * gain[0]  # The band passes 1 / 1.7 of itself.
-    np.copyto(values, faded, where=np.isnan(values) | (False if overlay is None else overlay))
-    values = values.clip(low, high, out=values)  # Ringing must not leave the data's range.
+        values += 1.7 * unit * detail[0] * gain[0]  # The band passes 1 / 1.7 of itself.
+    # Ringing must not leave the data's range, nor brighten sparse photon counts by being cut off.
+    light = float(np.fmax(values - low, 0).sum())
+    lifted = float(np.fmax(low - values, 0).sum())
+    if light > lifted > _LIFT * light:
+        values = low + (values - low) * (1 - lifted / light)
+    if overlay is not None:
+        np.copyto(values, faded, where=np.isnan(values) | overlay)
+    values = values.clip(low, high, out=values)
     if gaps:
         values[np.isnan(values) | fixed] = first.blank
     with np.errstate(invalid="ignore"):
@@ -89,6 +99,8 @@ def _nearest(first: Plane, second: Plane, layer: np.ndarray, cell: int) -> np.nd
         Warp(np.eye(3), layer.shape[1::-1], cell * layer[..., k : k + 2], True)(plane, "nearest")
         for k, plane in ((0, first), (2, second))
     )
+    if first.indexed:  # The other frame may have another palette.
+        return one
     return np.where((layer[..., 4] >= layer[..., 5])[::down, ::across], one, other)
 
 

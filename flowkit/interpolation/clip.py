@@ -114,6 +114,9 @@ def _spans(
         report.repeats += second.source.index - first.source.index - 1
         name = footage.name_of(second.source.index)
         with naming(f"{footage.source}, {name}"):
+            kinds = {tuple(p.samples.dtype for p in k.source.planes()) for k in (first, second)}
+            if len(kinds) > 1:
+                raise InputError("its bands or their type differ from the frame before")
             motion = motion_between(first.image, second.image, estimator)
         report.cuts += [name] * (motion is None)
         yield _Span(first, second, start, max(end, start + 1e-6), motion)
@@ -135,7 +138,9 @@ def _schedule(
             span.motion.bend(before if place else None, after)
         # An original at an odd time takes the place of the frame that is nearest to it.
         odd = [not steady and t == key.time for key, t in zip(span[:2], span[2:4], strict=True)]
-        end = span.end - (0.5 / density if odd[1] else slack)
+        end = span.end - (
+            0.5 / density if odd[1] or (rate and span.first is span.second) else slack
+        )
         moments = [span.start] * (odd[0] and abs(number / density - span.start) > slack)
         number += bool(moments) and number / density < span.start + 0.5 / density
         while number / density < end or (odd[0] and not moments):

@@ -65,7 +65,7 @@ class _Kept:
     costs: np.ndarray
     """(N,): minus the log of the confidence along the point's path; infinite where hidden."""
     linear: np.ndarray
-    """2×2: the camera's rotation and zoom since the first frame."""
+    """2×2: the camera's rotation and zoom from this frame to the latest."""
     exposure: float = 1
     success: float = 1
     """The share of the promised gain that it gave when last matched, which recovers in time."""
@@ -124,6 +124,7 @@ class Tracker:
         image = checked_pair(image, self._kept[-1].image if self._kept else image)[0]
         small = halved(image.transpose(2, 0, 1).astype("f4", order="C"), _SERIAL)
         small = np.ascontiguousarray(small.transpose(1, 2, 0))
+        small[np.isinf(small)] = np.nan
         if not len(self):
             finite = small[np.isfinite(small)]
             self._kept = [
@@ -132,7 +133,9 @@ class Tracker:
             self._range = (finite.size and np.ptp(np.percentile(finite[::7], [0.1, 99.9]))) or 1
             return
         last, state = self._kept[-1], self._state
-        now = replace(last, step=last.step + 1, image=image, small=small, success=1)
+        now = replace(
+            last, step=last.step + 1, image=image, small=small, linear=np.eye(2), success=1
+        )
         now.positions, now.costs = last.positions + state["velocity"], last.costs + np.inf
         self.matched = self._link(last, now) is not None
         self._relink(now)
@@ -181,7 +184,7 @@ class Tracker:
         Gives the share of the visible points for which it held, or None if nothing matched.
         """
         near, chosen = kept is self._kept[-1], np.flatnonzero(np.isfinite(kept.costs))
-        start, linear = kept.positions[chosen], now.linear @ np.linalg.inv(kept.linear)
+        start, linear = kept.positions[chosen], kept.linear
         first, second = (frame.image if scale == 1 else frame.small for frame in (kept, now))
         shift = np.zeros(2)
         if _TURNED < np.abs(linear - np.eye(2)).max() < 4:
@@ -197,8 +200,10 @@ class Tracker:
         except NoMatchError:
             return None
         if near:
-            now.linear, gain = _camera(kept.small, now.small, found.flow)
-            now.linear, now.exposure = now.linear @ kept.linear, gain * kept.exposure
+            step, gain = _camera(kept.small, now.small, found.flow)
+            now.exposure *= gain
+            for earlier in self._kept:
+                earlier.linear = step @ earlier.linear
         end = ((start + scale * sampled(found.flow, start, scale)) @ linear.T + shift).astype("f4")
         chance, hidden = (
             np.full(len(start), default, "f4")
@@ -212,7 +217,7 @@ class Tracker:
         )
         # Against the running mean, since a point can slide off its surface in small steps.
         known = self._state["colour"][chosen] if near else self._colours(kept, start)
-        holds &= np.abs(known - colours).mean(axis=1) < change
+        holds &= ~(np.abs(known - colours).mean(axis=1) > change)  # NaN is no objection.
         if not near:
             close = magnitude(end - now.positions[chosen]) < _DRIFT
             holds &= close | (chance > _OVERRULING) | np.isinf(now.costs[chosen])

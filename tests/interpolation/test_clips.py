@@ -77,9 +77,9 @@ def test_originals_pass_through_and_the_duration_follows(run, options, step):
 
 def test_ntsc_film_at_60_does_not_drift(run):
     encode("in.mkv", [eight_bit(2 * t) for t in range(40)], Fraction(24000, 1001))
-    assert run("in.mkv", "--fps", 60)["frames"] == 101
+    assert run("in.mkv", "--fps", 60)["frames"] == 100
     frames, times = decode("out.mkv")
-    assert times == pytest.approx(np.arange(101) / 60, abs=1e-3)
+    assert times == pytest.approx(np.arange(100) / 60, abs=1e-3)
     expected = np.arange(98) / 60 * 2 * 24000 / 1001
     assert [position(frame) for frame in frames[:98]] == pytest.approx(expected, abs=0.1)
     assert run("in.mkv", "--fps", 59.94, "--end", "3f")["factor"] == 2.5
@@ -192,13 +192,16 @@ def test_only_a_few_pairs_are_held(run, monkeypatch):
         ("in.mkv -o in.mkv", "replace the input"),
         ("in.mkv -o mine.mkv", "--overwrite"),
         ("in.tif -o out.tif --fps 60", "no frame rate"),
+        ("mixed -o out", "type differ"),
         ("in.tif -o out.tif --slow", "for a video"),
     ],
 )
-def test_bad_requests_are_refused(cli, arguments, cause):
+def test_bad_requests_are_refused(cli, tmp_path, arguments, cause):
     frames = [eight_bit(0), eight_bit(2)]
     encode("in.mkv", frames)
     encode("mine.mkv", frames)
     tifffile.imwrite("in.tif", np.array(frames))
+    save(tmp_path / "mixed/0.png", frames[0])
+    save(tmp_path / "mixed/1.png", frames[1] * np.uint16(257))
     code, _, err = cli("interpolate", *arguments.split())
     assert code == 2 and cause in err

@@ -111,6 +111,13 @@ def test_grain_is_kept_on_request():
     assert kept.mean() == pytest.approx(first.mean(), abs=2e-3)
 
 
+def test_sparse_photon_counts_keep_their_brightness():
+    first, second = np.random.default_rng(0).poisson(0.5, (2, 96, 128)) * 1000
+    found = interpolate(first, second, estimator=Known((0.9, 0), (-0.9, 0)), keep_grain=True)
+    assert found.min() == 0
+    assert found.mean() == pytest.approx((first + second).mean() / 2, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("second", "at", "cause"),
     [
