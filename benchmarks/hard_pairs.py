@@ -117,7 +117,7 @@ def _lattice(rng: _Random, shape: _Shape, mode: str) -> HardPair:
     degrees, zoom = rng.uniform(-1, 1, 2) * [(3, 0), (0, 0.04), (2, 0.03)][rng.integers(3)]
     truth = about_centre(shape, degrees, 1 + zoom, shift)
     if mode == "stereo":  # A wall seen at a slant.
-        low, high = rng.uniform(0.1, 0.6, 2) * period
+        low, high = rng.permutation([rng.uniform(0.1, 0.6), rng.uniform(0.1, 1.6)]) * period
         truth = np.array([[1 - (high - low) / shape[1], 0, -low], [0, 1, 0], [0, 0, 1]])
 
     def drawn(matrix: np.ndarray) -> np.ndarray:
@@ -254,8 +254,8 @@ KINDS: dict[str, tuple[Callable[[_Random, _Shape, str], HardPair], tuple[str, ..
     "lattice": (_lattice, ("flow", "affine", "stereo"), 1),
     "cut under an overlay": (partial(_overlaid, cut=True), ("flow", "affine", "stereo"), 0.95),
     "shot under an overlay": (partial(_overlaid, cut=False), ("flow", "affine", "stereo"), 0.95),
-    "still camera": (_still, ("flow", "affine"), 1),
-    "frozen sky": (_frozen_sky, ("affine",), 0.9),
+    "still camera": (_still, ("flow", "affine"), 0.95),
+    "frozen sky": (_frozen_sky, ("affine",), 0.95),
     "ball": (_ball, ("flow",), 5 / 6),
 }
 """Each kind's generator, its modes, and the share that should come out right."""

@@ -16,7 +16,7 @@ from tests.classical.scenes import errors, noise, shifted_pair
 def test_each_kind_comes_out_right(kind, mode):
     solver = FilterFlow(mode, threads=1)
     wrong = [s for s in range(500, 504) if not outcome(hard_pair(kind, s, mode), solver, mode)[0]]
-    assert len(wrong) <= (KINDS[kind][2] < 0.95)
+    assert not wrong
 
 
 def test_an_object_that_is_seen_only_once_has_no_confidence():

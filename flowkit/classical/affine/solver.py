@@ -18,6 +18,7 @@ from flowkit.classical.affine.motions import PARAMETERS, closest_matrix
 from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.classical.affine.search import MatrixSearch
 from flowkit.classical.affine.sensor import (
+    still_and_changed,
     without_fixed_detail,
     without_sensor_noise,
 )
@@ -26,6 +27,7 @@ from flowkit.classical.job import grey_job
 from flowkit.classical.settings import MOTIONS, Motion
 from flowkit.core.errors import NoMatchError, setting
 from flowkit.imageops.geometry import projected
+from flowkit.imageops.warping import warped
 
 _FIXED_SHARE = 0.08
 """A pattern on the sensor that takes less of the texture is merely an outlier."""
@@ -97,8 +99,10 @@ def behind_fixed_pattern(
     travel = moving.travel - moving.uncertainty / 2
     scene = moving.spans(still.field) and moving.votes.sum() > still.votes.sum() / 8
     if not scene and (np.ptp(moving.points, axis=1) / first.shape[::-1]).max() > _SIDE_TO_SIDE:
-        fixed, changed, _ = search.layers
-        scene = changed.sum() > fixed.sum()
+        # A horizon fits both motions, so each is judged by the detail that it leaves changed.
+        aligned = warped(second.levels[0][0], moving.matrix, first.workers, fill=None)
+        changed = still_and_changed(first, second.changed(aligned[None]))[1]
+        scene = changed.sum() < search.layers[1].sum()
     if (still.outline and travel > 0.1) or (scene and travel > 0.3):
         return MatrixSearch(*masked, search.guess), moving
     return search, best

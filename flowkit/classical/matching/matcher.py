@@ -4,7 +4,7 @@ import numpy as np
 
 from flowkit.classical.matching import patchmatch
 from flowkit.classical.matching.descriptors import Describer
-from flowkit.classical.matching.repeats import shortest_flow
+from flowkit.classical.matching.repeats import is_repeating, shortest_flow
 from flowkit.imageops.jit import Workers
 
 _MOST_MATCHED_PIXELS = 1_500_000
@@ -33,9 +33,12 @@ def search_offsets(
     """PatchMatch's offsets, each way. Among repeats, `guess` decides, or else the shortest."""
     firsts, seconds = (describer or Describer()).pyramids(first, second, workers, noise)
     found = patchmatch.search(firsts, seconds, sweeps, workers)
+    repeating = is_repeating(found)
     if guess is not None:
         patchmatch.prefer_guess(found, guess, workers)
-    elif (guess := shortest_flow(first, second, found, workers)) is not None:
+    elif repeating:
+        guess = shortest_flow(first, second, workers)
+    if repeating and guess is not None:
         # No sweep follows, as it would wander off to those cheaper repeats.
         patchmatch.adopt(found, patchmatch.at_guess(found, guess, workers), _HALF_PIXEL_COST)
     return found

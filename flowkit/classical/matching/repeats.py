@@ -20,23 +20,24 @@ _LEAST_CONTRAST = 300
 """A descriptor cost. Where a step of three pixels costs less, the picture is blank."""
 
 
-def shortest_flow(
-    first: np.ndarray, second: np.ndarray, level: MatchLevel, workers: Workers
-) -> np.ndarray | None:
-    """The (2, H, W) flow of affine mode's shortest repeat; None unless the picture repeats.
+def shortest_flow(first: np.ndarray, second: np.ndarray, workers: Workers) -> np.ndarray | None:
+    """The (2, H, W) flow of affine mode's shortest repeat, if any matrix fits."""
+    one, other = (Pyramid(luma(image)[None], None, workers) for image in (first, second))
+    search = MatrixSearch(one, other, None)
+    found = search.shortest_repeat(search.best("affine"), "affine")
+    return found and matrix_flow(found.matrix, one.shape, workers)
 
-    Offsets that follow any other repeat leave the image somewhere, and jump there by a period.
+
+def is_repeating(level: MatchLevel) -> bool:
+    """Whether the picture repeats, and the offsets follow more than one of its repeats.
+
+    Any but the shortest leaves the image somewhere, and the offsets jump there by a period.
     """
     offsets = level.forward.offsets
     lines = offsets[::4], offsets.swapaxes(0, 1)[::4]
     jumps = np.vstack([np.diff(line, axis=1).reshape(-1, 2) for line in lines])
     jumps = jumps[np.abs(jumps[:, 0]) + np.abs(jumps[:, 1]) > 4]
-    if not _repeats(level.second, level.backward, jumps[:: len(jumps) // _SAMPLES + 1].copy()):
-        return None
-    one, other = (Pyramid(luma(image)[None], None, workers) for image in (first, second))
-    search = MatrixSearch(one, other, None)
-    found = search.shortest_repeat(search.best("affine"), "affine")
-    return found and matrix_flow(found.matrix, one.shape, workers)
+    return _repeats(level.second, level.backward, jumps[:: len(jumps) // _SAMPLES + 1].copy())
 
 
 @kernel

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowkit.classical.flow.mode import solve as solve_flow
 from flowkit.classical.job import Job, Solution
+from flowkit.classical.matching.repeats import shortest_flow
 from flowkit.classical.stereo.confidence import Cues, confidence
 from flowkit.classical.stereo.consistency import occluded
 from flowkit.classical.stereo.levels import LEFT, RIGHT, RectifiedPair, doubled, match_levels
@@ -16,6 +18,7 @@ from flowkit.classical.stereo.rectification import rectify
 from flowkit.classical.stereo.rows import RowError, no_row_error
 from flowkit.classical.stereo.search import DisparityRange, plan_search
 from flowkit.classical.stereo.solver import densify
+from flowkit.classical.stereo.support import Support
 from flowkit.core.errors import NoMatchError
 from flowkit.imageops.filters import bilinear_filters
 from flowkit.imageops.jit import Workers
@@ -55,7 +58,9 @@ def solve(
             "out_of_range_share": round(search.out_of_range, 4),
             "row_error": round(rows.largest(), 3),
         }
-        views = [_at_full_size(cues, job) for cues in find_cues(job, pair, search)]
+        views = _across_repeats(job, pair, search.repeats) or [
+            _at_full_size(cues, job) for cues in find_cues(job, pair, search)
+        ]
         if refine:
             views = [refine(pair, side, views[side]) for side in sides]
     noticeable = rows if rows.largest() > _NOTICEABLE_ROW_ERROR else None
@@ -79,6 +84,35 @@ def find_cues(job: Job, pair: RectifiedPair, search: DisparityRange) -> list[Cue
     job.on_progress(0.65)
     sides = range(len(matched.views))
     return [densify(matched, side, preset, smoothness, job.workers) for side in sides]
+
+
+def _across_repeats(job: Job, pair: RectifiedPair, points: Support | None) -> list[DisparityResult]:
+    """Flow mode's result, where a repeating wall is so slanted that its disparity spans a period.
+
+    No one range then holds a single repeat. Each point has the least disparity that fits it alone,
+    so the least that fits the whole picture is the one that the farthest points have.
+    """
+    left, right = pair.images
+    if (
+        not points
+        or job.guess is not None
+        or (guess := shortest_flow(left, right, job.workers)) is None
+    ):
+        return []
+    u = guess[0, points.y, points.x]
+    periods = (points.disparity + u)[u.argsort()]
+    nearest, *_, farthest = map(np.median, np.array_split(periods.repeat(8), 8))
+    if farthest - nearest < 3 * points.scale:
+        return []
+    guess[0], guess[1] = guess[0] - farthest, 0
+    found = solve_flow(job._replace(first=left, second=right, guess=guess))
+    views = [found, found.backward] if found.backward else [found]
+    if len(views) <= job.both:
+        return []
+    return [
+        DisparityResult(sign * view.flow[0], view.report, None, view.confidence)
+        for sign, view in zip((-1, 1), views, strict=False)
+    ]
 
 
 def _at_full_size(cues: Cues, job: Job) -> DisparityResult:

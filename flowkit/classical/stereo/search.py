@@ -44,7 +44,8 @@ class DisparityRange(NamedTuple):
     disparities: np.ndarray
     """Of the support points beyond `low` and `high`, which only their own rows search for."""
     scale: int
-    repeating: bool
+    repeats: Support | None
+    """The support points, if the scene is mostly a repeating pattern."""
     avoids_zero: bool
     """Whether a pattern fixed to the sensor makes everything match at zero."""
     out_of_range: float
@@ -64,7 +65,7 @@ class DisparityRange(NamedTuple):
         disparities = (np.array(starts)[:, None] + np.arange(GROUP)).ravel()
         # At full size the rest of a group is free, and may find something thin and near.
         credible = np.isin(disparities, wanted) if level else disparities <= self.most
-        allowed = credible if self.repeating or not level else np.ones_like(credible)
+        allowed = credible if self.repeats or not level else np.ones_like(credible)
         off_zero = allowed & (np.abs(disparities) * size > 1)
         allowed = off_zero if self.avoids_zero and off_zero.any() else allowed
         return Candidates(disparities, allowed, credible)
@@ -107,9 +108,8 @@ def plan_search(
     beyond &= (found < low + scale) | (found > high - scale)
     excluded = float(1 - within.mean())
     rows, found = points.y[beyond], found[beyond]
-    return DisparityRange(
-        low, high, floor, ceiling, rows, found, scale, points.repeating, fixed, excluded
-    )
+    repeats = points if points.repeating else None
+    return DisparityRange(low, high, floor, ceiling, rows, found, scale, repeats, fixed, excluded)
 
 
 def _has_fixed_pattern(points: Support, left: np.ndarray, right: np.ndarray) -> bool:
