@@ -54,7 +54,8 @@ class Transforms:
         moved = np.abs(projected(matrix, corners) - corners).max() > _UNMOVED
         if self.fields is not None and np.abs(nodes := self.fields[index]).max() > _UNMOVED:
             down, across = map(node_weights, nodes.shape[:2], self.size[::-1])
-            flow = np.array([down @ (across @ part).T for part in nodes.T]).transpose(1, 2, 0)
+            rows = down @ np.hstack([(across @ part).T for part in nodes.T])
+            flow = rows.reshape(len(rows), 2, -1).swapaxes(1, 2)  # As the resampler reads it.
         elif not moved and self.size == self.frame_size:
             return None
         return Warp(matrix, self.size, flow, repeat_edge=self.zoom is not None)
