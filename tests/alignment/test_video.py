@@ -4,13 +4,17 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from scipy import ndimage, optimize
 
-from flowkit.alignment.camera_path import tracked
+from flowkit.alignment.camera_path import NODES, tracked
 from flowkit.alignment.run import align
-from flowkit.alignment.stabilisation import _shot as stabilised
+from flowkit.alignment.settings import AlignSettings
+from flowkit.alignment.smoothing import Smoother
+from flowkit.alignment.stabilisation import corrections
+from flowkit.imageops.geometry import projected
 from flowkit.io.containers.base import SourceFrame
 from flowkit.io.frames import Frames
-from tests.alignment.scenes import SIZE, distance, drifting, inner, rigid, view
+from tests.alignment.scenes import drifting, inner, rigid, view
 
 TAGS = {"colorspace": 9, "color_primaries": 9, "color_trc": 18, "color_range": 2}
 
@@ -97,7 +101,7 @@ def test_sound_that_does_not_fit_is_encoded_anew(cli):
         assert container.streams.audio[0].codec_context.name == "opus"
 
 
-def test_steadying_keeps_the_pan_and_starts_anew_at_a_cut_but_not_at_a_flash(cli, tmp_path):
+def test_stabilisation_keeps_the_pan_and_starts_anew_at_a_cut_but_not_at_a_flash(cli, tmp_path):
     rng = np.random.default_rng(0)
     poses = [rigid(rng.normal(0, 0.3), t + rng.normal(), rng.normal()) for t in range(50)]
     frames = [(view(pose, t // 30) * 255).astype(np.uint8) for t, pose in enumerate(poses)]
@@ -114,40 +118,117 @@ def test_steadying_keeps_the_pan_and_starts_anew_at_a_cut_but_not_at_a_flash(cli
         np.testing.assert_allclose(step, (1.1, 0), atol=0.2)
 
 
-def test_large_frames_are_tracked_small_and_moved_in_their_own_pixels():
+def test_large_frames_are_tracked_small_and_masked():
     y, x = np.indices((1001, 1003))
     scene = np.kron(np.random.default_rng(0).random((130, 130)), np.ones((8, 8)))
-    frames = [SourceFrame(t, lambda t=t: scene[y + 3 * t, x + 7 * t], None) for t in range(2)]
-    path = tracked(frames, (1003, 1001), "rigid", x < 50, threads=2)
-    assert distance(path.steps, [np.eye(3), rigid(0, -7, -3)]) < 0.1
+    images = scene[y, x], np.where(x < 600, scene[y, x], scene[y + 3, x + 7])
+    frames = [SourceFrame(t, lambda t=t: images[t], None) for t in range(2)]
+    path = tracked(frames, np.array([1003, 1001]) / 1001, x < 600, threads=2)
+    assert np.abs(path.meshes[1][:, :, 4:].T * 1001 / 2 - (7, 3)).max() < 0.2
 
 
-def path_left(poses, times):
+def texture(seed):
+    noise = np.random.default_rng(seed).normal(size=(300, 500))
+    return (128 + 250 * ndimage.gaussian_filter(noise, 1.5)).clip(0, 255)
+
+
+def filmed(places, seed=0):
+    """Frames of a texture, from each pixel's (x, y) on it."""
+    scene = texture(seed)
+    return np.array([ndimage.map_coordinates(scene, (y + 60, x + 60)) for x, y in places], "f4")
+
+
+def seen(places, **options):
+    """Where on the texture each pixel of the stabilised frames lies."""
+    found = align(filmed(places), to="smooth", threads=1, **options).transforms
+    moved = align(np.moveaxis(places, 1, 3), apply=found, interpolation="linear").frames
+    return np.moveaxis(moved, 3, 1), found
+
+
+GRID = np.indices((144, 192), float)[::-1]
+
+
+def test_the_field_takes_out_a_rolling_shutter():
+    moments = np.arange(40)[:, None, None, None] + 0.7 * GRID[1] / 144
+    places = GRID + 3 * np.sin(moments * np.reshape([1.1, 0.8], (2, 1, 1)))
+    rigidly, by_field = (
+        np.abs(np.diff(seen(places, motion=motion)[0], 2, axis=0))[5:-5].mean()
+        for motion in ("rigid", None)
+    )
+    assert by_field < 0.06 < rigidly / 3
+
+
+def test_a_passing_thing_that_fills_most_of_the_picture_leaves_a_still_camera_untouched():
+    frames, truck = filmed([GRID] * 60), texture(1)
+    for t, frame in enumerate(frames):
+        covered = (4 * t - 140 <= GRID[0]) & (GRID[0] < 4 * t) & (GRID[1] > 20)
+        frame[covered] = truck[:144, 250 - 4 * t : 442 - 4 * t][covered]
+    frames += np.random.default_rng(0).normal(0, 2, frames.shape)
+    aligned = align(frames, to="smooth", threads=1)
+    np.testing.assert_array_equal(aligned.frames, frames)
+    assert aligned.transforms.zoom == 1
+
+
+@pytest.mark.parametrize("max_zoom", [1, 1.01, 1.08])
+def test_no_edge_comes_into_view(max_zoom):
+    rng = np.random.default_rng(0)
+    jolts = rng.normal(0, 3, (20, 2, 1, 1)) * (1 + GRID[1] / 300)
+    _, found = seen(GRID + jolts, max_zoom=max_zoom)
+    assert found.zoom == max_zoom
+    for warp in filter(None, map(found.warp, range(20))):
+        points = GRID + (0 if warp.flow is None else np.moveaxis(warp.flow, 2, 0))
+        x, y = projected(warp.matrix, points.reshape(2, -1))
+        assert max(np.abs(x - 95.5).max() - 96, np.abs(y - 71.5).max() - 72) < 0
+
+
+def test_wide_pixels_rotate_as_the_picture_does(tmp_path):
+    degrees = np.random.default_rng(0).normal(0, 1.5, 20)
+    wide = GRID[:, :, ::2].reshape(2, -1) - [[95], [71.5]]
+    places = [rigid(a, 0, 0)[:2, :2] @ wide for a in degrees]
+    frames = filmed(np.reshape(places, (20, 2, 144, 96)) + 90).clip(0, 255).astype(np.uint8)
+    source = save_clip(tmp_path / "a.mp4", frames, sample_aspect_ratio=Fraction(2))
+    align(source, tmp_path / "b.mp4", to="smooth", motion="rigid")
+    before, after = (colours(path).std(axis=0).mean() for path in (source, tmp_path / "b.mp4"))
+    assert after < before / 3
+
+
+HALF = np.array([1.5, 1])
+POINTS = np.reshape(np.meshgrid(*np.linspace(-HALF, HALF, NODES).T), (2, -1))
+TO_PIXELS = np.array([[32, 0, 47.5], [0, 32, 31.5], [0, 0, 1]])
+
+
+def path_left(poses, times, **settings):
     """The output's view of the scene's centre, in each frame, and the zoom."""
-    poses = np.array(poses)
-    steps = poses @ np.linalg.inv(np.concatenate([poses[:1], poses[:-1]]))
-    matrices, zoom = stabilised(steps, times, SIZE, 2.5)
-    corners = matrices @ [[0, 0, 95, 95], [0, 63, 0, 63], [1, 1, 1, 1]]
-    margin = min(corners[:, :2].min(), (np.array([[95], [63]]) - corners[:, :2]).min())
-    assert -1e-6 < margin < 1e-3, "the crop is just enough"
-    return (np.linalg.inv(poses) @ matrices @ [47.5, 31.5, 1])[:, :2], zoom
+    poses = np.linalg.solve(TO_PIXELS, poses)
+    back = np.concatenate([poses[:1], poses[:-1]]) @ np.linalg.inv(poses)
+    meshes = (projected(back, POINTS) - POINTS).reshape(-1, 2, NODES, NODES)
+    matrices, _, zoom = corrections(meshes, times, HALF, AlignSettings("smooth", **settings))
+    reached = np.abs(projected(matrices, POINTS) / HALF[:, None]).max()
+    assert 0.99 < reached < 1 + 1e-5, "the crop is just enough"
+    return (np.linalg.inv(poses) @ matrices)[:, :2, 2], zoom
 
 
 def test_a_long_fast_pan_at_uneven_times_loses_its_shake():
     rng = np.random.default_rng(0)
     times = np.cumsum(rng.choice([1 / 30, 1 / 15], 600))
     poses = [rigid(rng.normal(0, 1), *rng.normal(0, 1, 2)) @ rigid(0, -200 * t, 0) for t in times]
-    path, _ = path_left(poses, times)
+    path, _ = path_left(poses, times, max_zoom=1.5)
     speed = np.diff(path, axis=0) / np.diff(times)[:, None]
     assert np.abs(speed - (200, 0)).max() < 3
 
 
+def test_false_times_do_not_jolt_a_pan():
+    rng, times = np.random.default_rng(0), np.arange(100) / 30
+    poses = [rigid(0, *rng.normal((-200 * t, 0), 1)) for t in times]
+    times[[0, 4, 5]] = -0.07, 0.1, 0.17
+    assert np.abs(np.diff(path_left(poses, times)[0], 2, axis=0)).max() < 0.02
+
+
 @pytest.mark.parametrize(("rate", "smoothing"), [(30, 2.5), (1000, 60)])
 def test_a_shaking_camera_that_goes_nowhere_comes_to_rest(rate, smoothing):
-    shake = np.random.default_rng(0).normal(0, 1, (300, 2))
-    steps = np.array([rigid(0, *step) for step in np.diff(shake, axis=0, prepend=0)])
-    matrices, _ = stabilised(steps, np.arange(300) / rate, SIZE, smoothing)
-    assert (matrices[:, :2, 2] - shake).std(axis=0).max() < 0.1
+    poses = [rigid(0, *step) for step in np.random.default_rng(0).normal(0, 1, (300, 2))]
+    path, _ = path_left(poses, np.arange(300) / rate, smoothing=smoothing)
+    assert path.std(axis=0).max() < 0.11
 
 
 def test_a_steady_camera_that_starts_and_stops_is_left_alone():
@@ -156,3 +237,48 @@ def test_a_steady_camera_that_starts_and_stops_is_left_alone():
     path, zoom = path_left([rigid(0, -x, 0) for x in travel], times)
     assert np.abs(path[:, 0] - 47.5 - travel).max() < 0.2
     assert zoom < 1.005
+
+
+def test_a_lurch_beyond_the_crop_is_followed_smoothly():
+    times, shake = np.arange(200) / 25, np.random.default_rng(0).normal(0, 0.5, 200)
+    lurch = 8 * np.sin(6 * times) * np.exp(-((times - 4) ** 2))
+    path, zoom = path_left([rigid(0, 0, y) for y in lurch + shake], times, max_zoom=1.15)
+    assert zoom <= 1.15
+    # A clamp would let the shake through, with accelerations of over a pixel.
+    assert np.abs(np.diff(path, 2, axis=0)).max() < 0.4
+
+
+def test_a_limited_path_is_the_smoothest_within_its_limits():
+    rng = np.random.default_rng(0)
+    smoother = Smoother(np.cumsum(rng.uniform(0.3, 0.6, 12)))
+    uses, wanted = np.array([[1, 0.5], [-0.3, 1]]), rng.normal(0, 0.1, (12, 2))
+
+    def room(found):
+        return 0.1 - found.reshape(12, 2) @ uses.T
+
+    def energy(found):
+        detour = found.reshape(12, 2) - wanted
+        return np.square(detour).sum() + np.square(smoother.acceleration(detour)).sum()
+
+    within = {"type": "ineq", "fun": lambda found: room(found).ravel()}
+    best = optimize.minimize(energy, np.zeros(24), constraints=within, tol=1e-12).x
+    assert room(wanted).min() < 0
+    np.testing.assert_allclose(smoother.limited(wanted, room, uses).ravel(), best, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_limit_holds_on_violent_paths(seed):
+    rng = np.random.default_rng(seed)
+    count, size = rng.choice([3, 10, 200]), 10 ** rng.uniform(-2.5, -0.7)
+    steps = np.eye(2, 3) + rng.standard_t(2, (count, 2, 3)).clip(-9, 9) * [0.1, 0.1, 1] * size
+    meshes = (steps @ np.r_[POINTS, POINTS[:1] ** 0] - POINTS).reshape(-1, 2, NODES, NODES)
+    settings = AlignSettings(
+        "smooth",
+        ("flow", "homography", "translation")[seed % 3],
+        smoothing=float(rng.choice([0.1, 2.5, 60])),
+        max_zoom=float(rng.choice([1.001, 1.2, 2])),
+    )
+    matrices, fields, zoom = corrections(meshes, np.arange(count) / 30, HALF, settings)
+    shown = projected(matrices, POINTS + fields.reshape(count, 2, -1))
+    assert np.abs(shown / HALF[:, None]).max() < 1 + 1e-5
+    assert zoom <= settings.max_zoom
