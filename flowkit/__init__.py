@@ -18,6 +18,7 @@ _HOMES = {
     "RunError": "flowkit.core.errors",
     "align": "flowkit.alignment.run",
     "interpolate": "flowkit.interpolation.pair",
+    "measure": "flowkit.measurement.measure",
     "read_disparity": "flowkit.io.fields",
     "read_flow": "flowkit.io.fields",
     "read_image": "flowkit.io.images",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from flowkit.io.fields import write_disparity as write_disparity
     from flowkit.io.fields import write_flow as write_flow
     from flowkit.io.images import read_image as read_image
+    from flowkit.measurement.measure import measure as measure
     from flowkit.tracking.points import track as track
 
 
