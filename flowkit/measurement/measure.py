@@ -1,5 +1,7 @@
 """Displacement, strain and vorticity between two images of speckle or of particles."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from flowkit.classical.flow.mode import solve as optical_flow
@@ -11,16 +13,18 @@ from flowkit.core.pairs import checked_mask, checked_pair
 from flowkit.core.parallel import checked_threads
 from flowkit.filterflow.model import Bending, Data, Divergence, Model, SplineBasis
 from flowkit.filterflow.model.levels import Images
-from flowkit.filterflow.model.spline.solver import fit_spline
+from flowkit.filterflow.model.spline.solver import FittedSpline, fit_spline
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import Sampler
 from flowkit.measurement.result import MEASURED, Measurement, in_units
 from flowkit.measurement.settings import MeasureSettings, Strain
-from flowkit.measurement.validity import flags
+from flowkit.measurement.validity import failed_cells, flags
 
 _EPOCHS = 8
 """Gauss–Newton steps. The evidence needs about six to stiffen a uniform field fully."""
+_WORTH_A_SEARCH = 0.002
+"""The share of cells that fail although they have a pattern, as a lost vortex core does."""
 _GUESS_SIGMA = 3.0
 """Pixels. A guess's own noise would distort the pattern that is searched."""
 
@@ -91,9 +95,9 @@ def measure(
     with Workers(checked_threads(threads)) as workers:
         job = _job(first, second, init, ignore, workers)
         model = Model(terms, basis=SplineBasis(), epochs=_EPOCHS)
-        spline = fit_spline(model, Images(job.first, job.second, job.ignored), _start(job), workers)
+        spline, failed = _fitted(model, job)
     flow = spline.flow()
-    flag = flags(spline, flow, job.ignored)
+    flag = flags(failed, spline.grid.spacing, flow, job.ignored)
     if not (flag == MEASURED).any():
         raise NoMatchError("nothing can be measured: no part of the two images correlates")
     planes = np.concatenate([flow, *spline.gradient(), spline.sigma(), spline.resolution()])
@@ -119,6 +123,20 @@ def _job(
 ) -> Job:
     job = new_job(first, second, SolverSettings(preset="fast"), workers, init, ignore)
     return job._replace(occlusion=False)
+
+
+def _fitted(model: Model, job: Job) -> tuple[FittedSpline, np.ndarray]:
+    """The spline and its failed cells. Where the quick search is not enough, a full one follows."""
+    images = Images(job.first, job.second, job.ignored)
+    spline = fit_spline(model, images, _start(job), job.workers)
+    failed, mismatched = failed_cells(spline)
+    if mismatched > _WORTH_A_SEARCH:
+        with suppress(NoMatchError):
+            start = _start(job._replace(settings=SolverSettings(), guess=spline.flow()))
+            other = fit_spline(model, images, start, job.workers)
+            if (remaining := failed_cells(other)[0]).sum() < failed.sum():
+                return other, remaining
+    return spline, failed
 
 
 def _start(job: Job) -> np.ndarray:

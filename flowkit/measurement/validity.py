@@ -24,40 +24,53 @@ _BLEED = 2
 """Cells over which a basis function carries the evidence from beside a hole or a crack."""
 
 
-def flags(
-    spline: FittedSpline, flow: np.ndarray, masks: tuple[np.ndarray, ...] | None
-) -> np.ndarray:
-    """(H, W) uint8, for the spline's (2, H, W) flow and each image's masked pixels."""
-    fit, spacing, (_, height, width) = spline.fit, spline.grid.spacing, flow.shape
+def failed_cells(spline: FittedSpline) -> tuple[np.ndarray, float]:
+    """(h, w) bool, and the share of cells that have a pattern but do not match."""
+    fit, area = spline.fit, spline.grid.spacing**2
 
     def local_mean(values: np.ndarray, sigma: float) -> np.ndarray:
         sums = ndimage.gaussian_filter([values * fit.count, fit.count], sigma, axes=(1, 2))
-        return sums[0] / np.maximum(sums[1], 0.02 * spacing**2)
+        return (sums[0] / np.maximum(sums[1], area / 50))[CELLS]
 
     def correlation(window: float) -> np.ndarray:
         """In the weakest direction: an edge, or a sensor's banding, matches itself lengthwise."""
         xx, xy, yy = (local_mean(one, window) for one in fit.correlation)
         return xx + yy - np.hypot(xx - yy, 2 * xy)
 
-    wide, narrow = map(correlation, _WINDOWS)
+    def largest_difference(order: int) -> np.ndarray:
+        both = [filtered(spline.nodes, *DIFFERENCES[pair]) for pair in ([0, order], [order, 0])]
+        return ndimage.maximum_filter(np.abs(both).max(axis=(0, 1))[CELLS], 3)
+
     # Weighted by texture, so that a blank background does not set the standard.
-    texture = local_mean(fit.curvature[0] + fit.curvature[2], _WINDOWS[0])[CELLS] + 1e-30
-    low, middle = np.quantile(narrow[CELLS], [0.25, 0.5], method="inverted_cdf", weights=texture)
+    texture = local_mean(fit.curvature[0] + fit.curvature[2], _WINDOWS[0]) + 1e-30
+    wide, narrow = map(correlation, _WINDOWS)
+    low, middle = np.quantile(narrow, [0.25, 0.5], method="inverted_cdf", weights=texture)
     unmatched = wide < max(_CHANCE, middle / 2)
     unmatched |= narrow < min(middle / 2, middle - _SPREADS * (middle - low))
-    failed = unmatched & (fit.count > spacing**2 / 2)
-    if (matched := ~unmatched[CELLS]).any():
-        # A lost particle leaves a residual and a vortex bends the spline; only a jump does both.
-        thirds = [filtered(spline.nodes, *DIFFERENCES[order]) for order in ([0, 3], [3, 0])]
-        bending = ndimage.maximum_filter(np.abs(thirds).max(axis=(0, 1))[CELLS], 3)
-        noise = np.exp(local_mean(np.log(fit.noise), 0.7))[CELLS]
-        torn = bending > max(_OUTLIER * np.median(bending[matched]), _LEAST_JUMP)
-        excess = torn * noise / (_OUTLIER * np.median(noise[matched]))
-        # A crack goes on where half as much shows it, as an edge does for Canny.
-        failed[CELLS] |= ndimage.binary_propagation(excess > 1, mask=excess > 0.5)
-    failed = (ndimage.binary_dilation(failed, iterations=_BLEED) | unmatched)[CELLS]
+    if unmatched.all():
+        return unmatched, 1.0
+
+    # A lost particle leaves a residual but no bend. A vortex has both, but is not sharp: in waves
+    # of over six cells, fourth differences are smaller than second ones.
+    second, third, fourth = map(largest_difference, (2, 3, 4))
+    noise = np.exp(local_mean(np.log(fit.noise), 0.7))
+    excess = noise / (_OUTLIER * np.median(noise[~unmatched]))
+    bent = third > max(_OUTLIER * np.median(third[~unmatched]), _LEAST_JUMP)
+    torn = excess * (bent & ((fourth > second) | (narrow < 0.75 * middle)))
+    # A crack goes on where half as much shows it, as an edge does for Canny.
+    seeds = ndimage.binary_propagation(torn > 1, mask=torn > 0.5)
+    seeds |= unmatched & (fit.count[CELLS] > area / 2)
+    failed = ndimage.binary_dilation(seeds, iterations=_BLEED) | unmatched
     islands, _ = ndimage.label(~failed)
     failed |= np.bincount(islands.ravel())[islands] < min(_LEAST_ISLAND, failed.size / 4)
+    return failed, float(np.mean(seeds & (narrow < 0.75 * middle) & (excess > 0.5)))
+
+
+def flags(
+    failed: np.ndarray, spacing: int, flow: np.ndarray, masks: tuple[np.ndarray, ...] | None
+) -> np.ndarray:
+    """(H, W) uint8, from the failed cells, the (2, H, W) flow and each image's masked pixels."""
+    _, height, width = flow.shape
     failed = failed.repeat(spacing, 1)[:, :width].repeat(spacing, 0)[:height] | leaving(flow)
     flag = np.where(failed, np.uint8(FAILED), np.uint8(MEASURED))
     if masks:

@@ -14,11 +14,11 @@ from flowkit.imageops.planes import blurred
 from flowkit.imageops.simd import read, write
 from flowkit.imageops.splines import Spline
 
-_BLURS = 0.6, 0.8, 1.0
-"""Pixels. The least damps aliasing, and more is for noise."""
+_BLURS = 0.6, 0.8
+"""Pixels. The lesser damps aliasing, and the greater is for noisy images."""
 _NOISE_SHARE = 0.07
 """Of the gradients' energy. Beyond it, more blur gains more than it loses."""
-_LIGHT_SIGMA = 28.0
+_LIGHT_SIGMA = 32.0
 """Pixels. Brightness and contrast that change more slowly than this are lighting, not motion."""
 _BORDER = 2
 """Pixels over which the blur and the derivative mix in an edge of the image or of a mask."""

@@ -26,9 +26,9 @@ _NOISE_AREA = 7.0
 """Pixels that share one sample of noise, under a blur of 1 px. It goes as the blur to the 1.5."""
 _TOLERANCES = 0.01, 0.001
 """Of a step's squared error over the variance that noise gives the result: early, and last."""
-_SANDWICH = 0.7 / 0.23
+_SANDWICH = 0.6 / 0.23
 """Turns a node's squared gradient, over its curvature, into a factor on the variance. A basis
-function's square has 0.23 of its sum, and 0.7 is fitted so that σ covers 68% of errors."""
+function's square has 0.23 of its sum, and 0.6 is fitted so that σ covers 68% of errors."""
 _ALIASING_ERROR = 0.004
 """Pixels of bias per unit of aliasing, as particles of 1.5 px show it. No averaging removes it."""
 
@@ -100,7 +100,7 @@ def fit_spline(
             progress(epoch / model.epochs)
     # The gradients' own scatter corrects the weights' scale. The fit has absorbed a part of it.
     scatter = _SANDWICH * np.square(data[1]).mean() / (data[0][::2].mean() + 1e-30)
-    scatter /= (1 - min(stiffness.freedom.mean(), 0.5)) ** 4
+    scatter /= (1 - min(stiffness.freedom.mean(), 0.5)) ** 3.8
     variance = scatter * stiffness.variance() + (_ALIASING_ERROR * comparison.aliasing) ** 2
     return FittedSpline(grid, nodes, variance, stiffness.wavelengths(), fit, state, history)
 
