@@ -15,7 +15,7 @@ from flowkit.imageops.jit import kernel
 
 _CELLS_PER_FREEDOM = 2.9
 """Along an axis, per radian of the cut-off's wave: π over the integral of the transfer function."""
-_WINDOW = 2.0, 6.0
+_WINDOW = 1.5, 6.0
 """Radii along and across the derivative, in degrees of freedom. Narrow along it keeps a kink."""
 _SHARE, _SATURATION = 1.65, 4.0
 """An axis's part of the freedom, times the order, and how it falls as the spline's own limit nears.
