@@ -154,7 +154,7 @@ def particles(targets: Targets) -> None:
 
 
 def measure(targets: Targets) -> None:
-    generated()
+    generated(seed=100)  # The constants were chosen on seed 0.
     if (DATA / "dic-challenge").is_dir():
         speckle(targets)
     if (DATA / "piv").is_dir():

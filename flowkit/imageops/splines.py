@@ -12,6 +12,7 @@ from flowkit.imageops.jit import Workers, kernel
 from flowkit.imageops.simd import read, total
 
 _ORDER, _TAPS, _PHASES = 5, 6, 2048
+"""The table rounds a position to 1/2048 px, far below what noise leaves."""
 
 
 class Spline:

@@ -60,6 +60,8 @@ class Masks:
     def __init__(self, source: Path | None) -> None:
         self._source = source
         self.files = [] if source is None else list_images(source) if source.is_dir() else [source]
+        if source and not source.exists():
+            raise InputError(f"{source}: there is no such file or folder")
         self._named = {path.stem: path for path in self.files}
 
     def applied(self, image: np.ndarray, name: str) -> np.ndarray:
@@ -124,7 +126,8 @@ class Footage:
         fewest, most = _BACKGROUND_FRAMES
         if (count := (frames.count or most) // shots) < fewest:
             return []
-        stride, least = -(-count // most), {}
+        stride = -(-count // most)
+        least: dict[int, np.ndarray] = {}
         for index, frame in enumerate(islice(frames, count * shots)):
             if index // shots % stride == 0:
                 image = self._grey(frame)

@@ -14,6 +14,7 @@ from flowkit.core.parallel import checked_threads
 from flowkit.filterflow.model import Bending, Data, Divergence, Model, SplineBasis
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.spline.solver import FittedSpline, fit_spline
+from flowkit.filterflow.model.state import Term
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import Sampler
@@ -91,7 +92,7 @@ def measure(
             raise InputError(f"ignore takes one mask or two, not {len(ignore)}")
         first, second = map(masked, checked_pair(first, second), ignore)
         ignore = None
-    terms = Data(), Bending(), *([Divergence()] if incompressible else [])
+    terms: list[Term] = [Data(), Bending(), *[Divergence()] * incompressible]
     with Workers(checked_threads(threads)) as workers:
         job = _job(first, second, init, ignore, workers)
         model = Model(terms, basis=SplineBasis(), epochs=_EPOCHS)

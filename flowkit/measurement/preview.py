@@ -23,7 +23,7 @@ def preview_of(found: Measurement) -> np.ndarray:
     def enlarged(values: np.ndarray) -> np.ndarray:
         return values.repeat(zoom, 0).repeat(zoom, 1)
 
-    tiles = []
+    tiles: list[np.ndarray] = []
     for title, detail, values in (
         ("Speed" if settings.dt else "Displacement", units["flow"], magnitude(found.flow)),
         ("Vorticity", f"{units['gradient']}; red is {axes}", found.vorticity),

@@ -1,14 +1,16 @@
 """Measurements into files: of one pair, or of a sequence that resumes and shards."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from flowkit.core.errors import NoMatchError, naming
 from flowkit.core.pairs import checked_pair
+from flowkit.core.parallel import checked_threads
 from flowkit.core.text import printable
 from flowkit.io.documents import write_document
 from flowkit.io.files import check_outputs, write_atomically
@@ -19,12 +21,15 @@ from flowkit.measurement.footage import Footage, Masks, PairedClip
 from flowkit.measurement.measure import measure
 from flowkit.measurement.preview import preview_of
 from flowkit.measurement.result import FAILED, Measurement, in_units
-from flowkit.measurement.settings import MeasureSettings, Pairing
+from flowkit.measurement.settings import Format, MeasureSettings, Pairing
 from flowkit.measurement.tables import Table, encoded, read_columns, record_of, table_of
 from flowkit.records import UNMATCHED, Record
 from flowkit.sequences import SequenceOutcome, SequenceRun
 
 _AVERAGED = "u", "v", "vorticity", "divergence", "exx", "eyy", "exy"
+_STATISTICS = "statistics/mean", "statistics/rms"
+_PIXELS_AT_ONCE = 2**23
+"""Of the pairs that are measured side by side, which then take about 2 GiB."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,12 @@ class _MeasureRecord(Record):
     def suffixes(self) -> dict[str, str]:
         return ({"preview": ".png"} if self.settings["preview"] else {}) | super().suffixes()
 
+    def existing(self, folder: Path) -> list[Path]:
+        """With previews and statistics of any format, so that a fresh start leaves none stale."""
+        drawn = _MeasureRecord({**self.document, "settings": self.settings | {"preview": True}})
+        names = (f"{name}.{kind}" for name in _STATISTICS for kind in get_args(Format))
+        return [*Record.existing(drawn, folder), *filter(Path.exists, map(folder.joinpath, names))]
+
 
 class _Pair(NamedTuple):
     paths: dict[str, Path]
@@ -104,18 +115,19 @@ class MeasureRun(SequenceRun):
     def measure_all(self, **options: Any) -> tuple[SequenceOutcome, dict[str, Path]]:
         """`run`, and then the record and, once no pair is missing, the statistics."""
         measurer, record = self.measurer, self.folder / "measurement.json"
-        fields = {
-            one: self.folder / "statistics" / (one + measurer.suffix) for one in ("mean", "rms")
-        }
+        fields = {Path(one).name: self.folder / (one + measurer.suffix) for one in _STATISTICS}
         check_outputs([record, *fields.values()], [*self.clip.files, *measurer.masks.files])
         check_replaceable([record, *fields.values()], overwrite=options["overwrite"])
+        threads, pairs = checked_threads(measurer.threads), self.clip.pair_count or math.inf
+        # The solver is mostly serial, so cores gain more from pairs side by side.
+        most = 1 if self.pairing == "reference" else _PIXELS_AT_ONCE // math.prod(self.frames.size)
+        options |= {"at_once": max(1, min(threads, pairs, most)), "overlap": threads > 1}
+        measurer = replace(measurer, threads=threads // options["at_once"])
         outcome = self.run(lambda: measurer, **options)  # type: ignore[arg-type,return-value]
         facts = {"pairs": self.pairing, "background_removed": bool(self.footage.backgrounds)}
         write_document(record, measurer.record | facts)
         results = [self.folder / (first.name + measurer.suffix) for first, _ in self.clip.pairs()]
-        if not all(map(Path.exists, results)):
-            for path in fields.values():
-                path.unlink(missing_ok=True)
+        if len(results) < 2 or not all(map(Path.exists, results)):
             return outcome, {"record": record}
         for path, table in zip(fields.values(), self._statistics(results), strict=True):
             write_atomically(path, encoded(table, measurer.record, measurer.suffix))
@@ -156,11 +168,7 @@ class MeasureRun(SequenceRun):
 
     def _solve(self, estimator: Any, item: Any) -> Any:
         try:
-            return (
-                item.paths,
-                self.measurer.measure(item.images, self.footage.guess(item.second)),
-                "",
-            )
+            return item.paths, estimator.measure(item.images, self.footage.guess(item.second)), ""
         except NoMatchError as error:
             return item.paths, self._nothing(), str(error)
 

@@ -89,10 +89,10 @@ def read_columns(path: Path, names: Collection[str]) -> Table:
     with opened(path) as stream, decoding("measurement"):
         if path.suffix == ".csv":
             header = stream.readline().decode().strip().split(",")
-            rows = np.loadtxt(
+            values = np.loadtxt(
                 stream, delimiter=",", usecols=list(map(header.index, names)), ndmin=2
             )
-            return dict(zip(names, rows.T, strict=True))
+            return dict(zip(names, values.T, strict=True))
         if path.suffix == ".vtk":
             content = stream.read()
             columns, rows = map(int, re.findall(rb"DIMENSIONS (\d+) (\d+)", content[:512])[0])

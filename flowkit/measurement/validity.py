@@ -29,7 +29,7 @@ def failed_cells(spline: FittedSpline) -> tuple[np.ndarray, float]:
     fit, area = spline.fit, spline.grid.spacing**2
 
     def local_mean(values: np.ndarray, sigma: float) -> np.ndarray:
-        sums = ndimage.gaussian_filter([values * fit.count, fit.count], sigma, axes=(1, 2))
+        sums = ndimage.gaussian_filter([values * fit.pixels, fit.pixels], sigma, axes=(1, 2))
         return (sums[0] / np.maximum(sums[1], area / 50))[CELLS]
 
     def correlation(window: float) -> np.ndarray:
@@ -59,7 +59,7 @@ def failed_cells(spline: FittedSpline) -> tuple[np.ndarray, float]:
     torn = excess * (bent & ((fourth > second) | (narrow < 0.75 * middle)))
     # A crack goes on where half as much shows it, as an edge does for Canny.
     seeds = ndimage.binary_propagation(torn > 1, mask=torn > 0.5)
-    seeds |= unmatched & (fit.count[CELLS] > area / 2)
+    seeds |= unmatched & (fit.pixels[CELLS] > area / 2)
     failed = ndimage.binary_dilation(seeds, iterations=_BLEED) | unmatched
     islands, _ = ndimage.label(~failed)
     failed |= np.bincount(islands.ravel())[islands] < min(_LEAST_ISLAND, failed.size / 4)

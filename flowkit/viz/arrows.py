@@ -8,7 +8,9 @@ from PIL import Image, ImageDraw
 from flowkit.core.fields import known
 
 _ACROSS = 36
+"""Arrows along the longer side, which stay apart at a glance."""
 _MOST_DRAWN = 2**23
+"""Pixels of the enlarged layer, which bound its memory."""
 _FILL = (255, 232, 64)
 _OUTLINE = (16, 16, 24)
 _GAINS = [lead * 10.0**power for power in range(-8, 4) for lead in (1, 2, 5)]
@@ -58,8 +60,8 @@ def draw_arrows(image: np.ndarray, flow: np.ndarray, max_flow: float) -> tuple[n
 def _arrow(start: complex, vector: complex, head: float) -> list[tuple[float, float]]:
     tip = start + vector
     back = -vector * min(0.5, head / (abs(vector) or 1))
-    turn = complex(math.cos(0.5), math.sin(0.5))
+    rotation = complex(math.cos(0.5), math.sin(0.5))
     return [
         (point.real, point.imag)
-        for point in (start, tip, tip + back * turn, tip, tip + back / turn)
+        for point in (start, tip, tip + back * rotation, tip, tip + back / rotation)
     ]

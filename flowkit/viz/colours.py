@@ -29,7 +29,9 @@ DEPTH_RAMP: Ramp = (
     *((84, 192, 108), (214, 214, 72), (255, 244, 190)),
 )
 _RAMP_STEPS = 1020
+"""Four to each 8-bit level, so that the table adds no banding."""
 _HUE_STEPS = 54 * 64
+"""64 between each two of the wheel's 55 colours."""
 _MOVING, _RIM_OVER_MEDIAN = 0.5, 4
 """In a sequence, the rim is at most this many times the median of the speeds over so many px."""
 _NO_DATA = 1e30
@@ -73,9 +75,9 @@ class Scale:
         least, low, high, most = map(float, values[[0, tail, -1 - tail, -1]])
         if field.ndim == 3:
             least = low = 0
-        reach = (high - low) / 2 or abs(high) / 2 or np.inf
-        low = least if low - least <= reach else low
-        high = most if most - high <= reach else high
+        radius = (high - low) / 2 or abs(high) / 2 or np.inf
+        low = least if low - least <= radius else low
+        high = most if most - high <= radius else high
         return cls(low, max(high, low + max(_SMALLEST_SPAN, abs(low) * 1e-3)))
 
     @classmethod

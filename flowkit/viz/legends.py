@@ -15,7 +15,9 @@ PAPER = (244, 244, 246)
 _INK = (28, 30, 36)
 _FAINT_INK = (92, 96, 108)
 _HEIGHT = 56
+"""Two lines of text. This and the next are in the strip's units: pixels, up to a width of 720."""
 _NARROWEST = 320
+"""Room for a short title beside a bar."""
 _MARGIN = 8
 _BAR_WIDTH = 190
 _FONT_LOCK = Lock()

@@ -25,12 +25,12 @@ class _MapStyle:
 
 
 def _around_zero(least: float) -> Callable[[np.ndarray], Scale]:
-    """Both signs share one reach, of at least `least`, so that noise about zero stays pale."""
+    """Both signs share one limit, of at least `least`, so that noise about zero stays pale."""
 
     def scale(values: np.ndarray) -> Scale:
         sizes = np.abs(values[np.isfinite(values)])
-        reach = max(least, float(np.percentile(sizes, 99))) if sizes.size else least
-        return Scale(-reach, reach)
+        limit = max(least, float(np.percentile(sizes, 99))) if sizes.size else least
+        return Scale(-limit, limit)
 
     return scale
 

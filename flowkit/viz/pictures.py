@@ -23,6 +23,7 @@ from flowkit.viz.colours import (
 from flowkit.viz.maps import map_picture
 
 _GUTTER = 6
+"""Pixels between panels."""
 
 
 @dataclass(frozen=True, eq=False)

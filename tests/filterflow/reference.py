@@ -93,8 +93,8 @@ class Twin:
         shift, flow = (np.moveaxis(one, 0, 2)[:, :, None] for one in (given.shift, given.flow))
         self.steps = np.column_stack([across - model.window // 2, down - model.rows // 2])
         steps = np.rint(shift).astype(int) + self.steps
-        self.slopes = given.slopes.reshape(height, width, 2, 2)
-        self.moves = flow + np.einsum("hwij,hwtj->hwti", np.eye(2) + self.slopes, steps - shift)
+        self.jacobian = given.jacobian.reshape(height, width, 2, 2)
+        self.moves = flow + np.einsum("hwij,hwtj->hwti", np.eye(2) + self.jacobian, steps - shift)
         to_x, to_y = x[..., None] + steps[..., 0], y[..., None] + steps[..., 1]
         self.taps = given.second[:, to_y.clip(0, height - 1), to_x.clip(0, width - 1)]
         self.columns = np.unique(to_y * 1000 + to_x, return_inverse=True)[1].ravel()
@@ -137,7 +137,7 @@ class Twin:
             return total + motion.weight * (visible * cauchy(apart, MOTION)).sum()
         for axis, part in enumerate((np.s_[:, :-1], np.s_[:-1])):
             apart = np.diff(motions if self.kind == "flow" else flow[..., None], axis=1 - axis)
-            apart[..., -1] -= self.slopes[part][..., axis]
+            apart[..., -1] -= self.jacobian[part][..., axis]
             links = 2 * motion.weight / (1 + data.robust * self.edges[part][..., axis] / EDGE)
             total += (links * cauchy((apart**2).sum(axis=(2, 3)), MOTION)).sum()
             for p, (term, scale) in enumerate(zip(others, (GAIN, BLUR), strict=False)):

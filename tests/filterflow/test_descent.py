@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import LinearConstraint, minimize
 
 from flowkit.filterflow.model.frank_wolfe import (
-    centroid_pull,
+    centroid_gradient,
     field_gradient,
     filter_gradient,
     map_gradient,
@@ -23,7 +23,7 @@ def write_gradients(problem, of_filters, of_field, of_maps):
     height, width, rows, stride = of_filters.shape
     for y in range(height):
         for x in range(width):
-            u, v, _ = centroid_pull(problem, y, x)
+            u, v, _ = centroid_gradient(problem, y, x)
             write(of_field, (y, x, 0), field_gradient(problem, y, x)[0])
             for p in range(of_maps.shape[2]):
                 of_maps[y, x, p] = map_gradient(problem, y, x, p)[0]

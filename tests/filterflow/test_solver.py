@@ -11,7 +11,7 @@ from flowkit.filterflow.model import paper_model
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.lucas_kanade import lucas_kanade
 from flowkit.filterflow.model.settings import PRINTED, PaperSettings
-from flowkit.filterflow.model.smoothing import local_slopes, plain_median
+from flowkit.filterflow.model.smoothing import local_jacobian, plain_median
 from flowkit.filterflow.model.solver import solve
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.splines import Spline
@@ -204,5 +204,7 @@ def test_splines_match_scipy():
 def test_slopes_do_not_leak_from_a_motion_boundary():
     flow = flow_of([[0.2, -0.9, 5], [0.8, 0.1, 0]], (64, 80))
     flow[:, 20:40, 30:55] += 7
-    errors = local_slopes(flow, Workers(1)).slopes - np.reshape([-0.8, -0.9, 0.8, -0.9], (4, 1, 1))
+    errors = local_jacobian(flow, Workers(1)).jacobian - np.reshape(
+        [-0.8, -0.9, 0.8, -0.9], (4, 1, 1)
+    )
     assert abs(errors[:, 6:-6, 6:-6]).max() < 0.03

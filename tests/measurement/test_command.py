@@ -58,6 +58,8 @@ def test_shards_and_resuming_give_the_whole_run(cli, tmp_path, kind):
         u = read_columns(tmp_path / f"whole/statistics/{name}.{kind}", "u")["u"]
         assert np.nanmedian(u) == pytest.approx(expected, abs=0.01)
     assert "y_up was False" in cli(*command, "-o", "parts", "--resume", "--y-up").err
+    assert cli(*command[:4], "-o", "parts", "--format", "npz", "--overwrite").code == 0
+    assert {path.suffix for path in contents(tmp_path / "parts")} == {".npz", ".json"}
 
 
 def test_a_still_background_is_taken_out(cli, tmp_path):
@@ -131,6 +133,7 @@ def test_nothing_of_the_users_is_replaced(cli, tmp_path):
     ("options", "message"),
     [
         (["--pairs", "double"], "twos"),
+        (["--ignore", "none.png"], "none.png"),
         (["--pixel-size", "0.1"], "--pixel-size needs a number and a unit"),
         (["--pairs", "reference", "--dt", "1s"], "--dt"),
     ],

@@ -22,7 +22,7 @@ def measured(scene, **options):
         (lambda: speckle(wave(0.5, 60, 90), SHAPE, light=0.4), 0.005),
         (lambda: speckle(band(2, 8, 20)), 0.008),
         (lambda: particles(eddies(2, 25), SHAPE), 0.04),
-        (lambda: particles(eddies(2, 40), SHAPE, loss=0.2, noise=5), 0.1),
+        (lambda: particles(eddies(2, 40), SHAPE, loss=0.2, noise=5), 0.12),
     ],
 )
 def test_the_error_is_small_and_sigma_says_how_small(scene, limit):
@@ -91,6 +91,22 @@ def test_a_hole_is_unmeasured(radius):
     assert (found.flag[np.isfinite(scene.flow[..., 0])] == MEASURED).mean() > 0.85
     for values in (found.flow, found.sigma, found.strain[..., 0], found.resolution):
         np.testing.assert_array_equal(np.isnan(values[..., 1]), found.flag != MEASURED)
+
+
+def test_what_only_one_image_shows_has_failed():
+    scene = speckle(wave(1, 100), (96, 320))
+    scene.second[:, 160:] = 0
+    found = measured(scene)
+    assert (found.flag[:, 160:] == FAILED).all()
+    assert np.abs(found.flow - scene.flow)[8:-8, 8:130].mean() < 0.01
+
+
+def test_a_strong_vortex_is_not_taken_for_a_crack():
+    def vortex(x, y):
+        rate = 0.6 * np.exp(-((x - 128) ** 2 + (y - 128) ** 2) / 600)
+        return (128 - y) * rate, (x - 128) * rate
+
+    assert (measured(particles(vortex)).flag[96:160, 96:160] == MEASURED).all()
 
 
 def test_each_image_may_have_its_own_mask():

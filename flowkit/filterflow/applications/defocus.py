@@ -11,7 +11,9 @@ from flowkit.filterflow.model.terms import Data, Defocus, Lighting, Smoothness, 
 from flowkit.filterflow.settings import Settings
 
 _START_SHARE = 0.15
+"""Of the time, for the progress shown."""
 _SMOOTHNESS, _EVEN_LIGHT = 30.0, 400.0
+"""Weights on the flow's and the gain's roughness. Both are high, since either can mimic blur."""
 
 
 def solve(job: Job, settings: Settings) -> Solution:

@@ -12,6 +12,7 @@ from flowkit.filterflow.model.solver import solve
 from flowkit.imageops.planes import doubled, doubled_flow, halved
 
 MOST_PIXELS = 3_200_000
+"""Keeps the filters and K within about 2 GiB."""
 
 
 class Maps(NamedTuple):

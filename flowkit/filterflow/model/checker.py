@@ -8,8 +8,11 @@ from flowkit.core.errors import InputError
 from flowkit.filterflow.model.state import MEASURES, VARIABLES, State, Term, evaluate, name_of
 
 _SMALL_STEP, _LARGE_STEPS = 1e-4, (0.03, 0.3, 1.0)
+"""Shares of a random change: for the derivative, and for the bound on curvature."""
 _TOLERANCE = 0.01
+"""Relative, for terms that compute in single precision."""
 _ROUNDING = 1e-12
+"""Relative to a term's value, as summed in double precision."""
 
 Changes = dict[str, np.ndarray]
 
@@ -62,18 +65,18 @@ def _fault(term: Term, state: State, value: float, parts: Changes, changes: Chan
     if abs(measured - stated) > _TOLERANCE * size + slack:
         return f"its derivatives give a slope of {stated:.5g}, but its values give {measured:.5g}"
 
-    bend = 0.0
+    bound = 0.0
     for name, change in changes.items():
         curvature = parts.get(f"{name}_curvature", np.zeros(()))
         if curvature.ndim == 4:
-            bend += np.einsum("hwi,hwij,hwj->", change, curvature, change)
+            bound += np.einsum("hwi,hwij,hwj->", change, curvature, change)
         else:
-            bend += (curvature * ((change**2).sum(axis=2) if name == "flow" else change**2)).sum()
+            bound += (curvature * ((change**2).sum(axis=2) if name == "flow" else change**2)).sum()
     for step in _LARGE_STEPS:
         above = rise(step) - step * measured
-        if above > (1 + _TOLERANCE) * bend * step**2 / 2 + 1e-4 * step * size + slack:
+        if above > (1 + _TOLERANCE) * bound * step**2 / 2 + 1e-4 * step * size + slack:
             return (
-                f"it curves upward by {2 * above / step**2:.5g}, more than the {bend:.5g} that its "
-                "curvature allows, so steps would overshoot"
+                f"it curves upward by {2 * above / step**2:.5g}, more than the {bound:.5g} that "
+                "its curvature allows, so steps would overshoot"
             )
     return None

@@ -13,6 +13,7 @@ from flowkit.imageops.jit import Workers, kernel
 
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)])
 _SHORT_DISTANCES = 0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8
+"""Pixels, tried before whole ones, so that a narrow allowed band is not stepped over."""
 
 
 def feasible(
@@ -28,8 +29,8 @@ def feasible(
     y, x = np.nonzero(
         ~_allowed(constraints, grid[0], grid[1], np.rint(flow) if whole else flow, scale)
     )
-    reach = max(flow.shape) + int(np.abs(flow).max())
-    distances = [*(() if whole else _SHORT_DISTANCES), *range(1, reach + 1)]
+    radius = max(flow.shape) + int(np.abs(flow).max())
+    distances = [*(() if whole else _SHORT_DISTANCES), *range(1, radius + 1)]
     for distance, way in product(distances, _DIRECTIONS[: 2 if rows == 1 else None, :, None]):
         if not len(y):
             break

@@ -146,11 +146,11 @@ def _weighed(
         problem.field_links[..., 0] = totals.get("by_deviation", 0)
     else:
         _link(problem.field_links, totals.get("by_field_roughness", 0))
-    flow_links, pulls, tap_costs = unused(3), unused(3), unused(4)
+    flow_links, quadratic, tap_costs = unused(3), unused(3), unused(4)
     if "by_roughness" in totals:
         flow_links = _link(np.empty((*shape, 2), np.float32), totals["by_roughness"])
     if any("flow" in key for key in totals):
-        pulls = flow_quadratic(problem.centroids, totals, scale)
+        quadratic = flow_quadratic(problem.centroids, totals, scale)
     if barriers is not None:
         tap_costs = barriers
     if "by_filters" in totals:
@@ -159,12 +159,14 @@ def _weighed(
     for p, name in enumerate(maps):
         _link(problem.map_links[p], totals.get(f"by_{_ROUGHNESS_OF[name]}", 0))
         stiffness = totals.get(f"{name}_curvature", 0) / 2
-        problem.map_pulls[p, 0] = stiffness
-        problem.map_pulls[p, 1] = stiffness * problem.maps[..., p] - totals.get(f"by_{name}", 0) / 2
+        problem.map_quadratic[p, 0] = stiffness
+        problem.map_quadratic[p, 1] = (
+            stiffness * problem.maps[..., p] - totals.get(f"by_{name}", 0) / 2
+        )
     return problem._replace(
         group_norm=np.float32(totals.get("by_group_norm", 0)),
         flow_links=flow_links,
-        pulls=pulls,
+        quadratic=quadratic,
         tap_costs=tap_costs,
     )
 
@@ -176,16 +178,16 @@ def _link(links: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
 
 
 def flow_quadratic(flow: np.ndarray, totals: dict[str, np.ndarray], scale: int) -> np.ndarray:
-    """A gradient and curvature in full-size pixels, as `Problem.pulls` in the level's own."""
-    pulls = np.zeros((5, *flow.shape[:2]), np.float32)
-    a, b, c, d, e = pulls
+    """A gradient and curvature in full-size pixels, as `Problem.quadratic` in the level's own."""
+    quadratic = np.zeros((5, *flow.shape[:2]), np.float32)
+    a, b, c, d, e = quadratic
     a[:] = c[:] = totals.get("flow_stiffness", 0)
     if (curvature := totals.get("flow_curvature")) is not None:
         a += curvature[..., 0, 0]
         b += (curvature[..., 0, 1] + curvature[..., 1, 0]) / 2
         c += curvature[..., 1, 1]
-    pulls[:3] *= scale**2 / 2
+    quadratic[:3] *= scale**2 / 2
     gradient = np.broadcast_to(totals.get("by_flow", np.float32(0)) * (scale / 2), flow.shape)
     d[:] = a * flow[..., 0] + b * flow[..., 1] - gradient[..., 0]
     e[:] = b * flow[..., 0] + c * flow[..., 1] - gradient[..., 1]
-    return pulls
+    return quadratic

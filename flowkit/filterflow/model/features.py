@@ -7,7 +7,8 @@ from flowkit.filterflow.model.settings import Data
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
 
-_NOISE_SIGMA, _DETAIL_SIGMA, _CONTRAST_SIGMA = 0.5, 1.2, 1.0
+NOISE_SIGMA, _DETAIL_SIGMA, _CONTRAST_SIGMA = 0.5, 1.2, 1.0
+"""Pixels: the blur against noise, the one that is subtracted, and the window of the contrast."""
 _LEAST_CONTRAST = 0.003
 """Below about one 8-bit step, detail is noise and is not amplified further."""
 
@@ -19,7 +20,7 @@ def features(planes: np.ndarray, data: Data, workers: Workers) -> np.ndarray:
     """
     if data == "grey":
         return luma(planes)[None]
-    smooth = blurred(planes, _NOISE_SIGMA, workers)
+    smooth = blurred(planes, NOISE_SIGMA, workers)
     detail = (smooth - blurred(smooth, _DETAIL_SIGMA, workers)) / len(planes) ** 0.5
     result = np.concatenate([np.gradient(luma(smooth)), detail])
     energy = np.einsum("chw,chw->hw", result, result)[None]

@@ -25,6 +25,7 @@ from flowkit.imageops.simd import (
 )
 
 TILE = 16
+"""Pixels on a side of the squares that workers take, whose filters fit a core's cache."""
 GROUP_SMOOTHING = np.float32(0.05)
 """The ε of √(‖column‖² + ε²) − ε, which gives an empty column a gradient."""
 _PAIRWISE_STEPS = 2
@@ -33,6 +34,7 @@ _OVER_RELAXATION = np.float32(1.5)
 """Overshooting the line's minimum spreads smoothness faster, and below 2 still descends."""
 
 _ZERO, _ONE, _TWO, _HUGE = np.float32(0), np.float32(1), np.float32(2), np.float32(1e30)
+"""Bare literals would promote the kernels to double precision."""
 
 Lanes = Any
 
@@ -83,38 +85,38 @@ def _neighbours(problem: Problem, y: int, x: int) -> tuple[tuple[Any, ...], ...]
 
 
 @helper
-def _link_slopes(problem: Problem, links: np.ndarray, y: int, x: int) -> tuple[Any, Any]:
-    """How far, weighted by its links, the slopes expect a pixel's u and v above its neighbours'."""
+def _expected_lead(problem: Problem, links: np.ndarray, y: int, x: int) -> tuple[Any, Any]:
+    """How far, weighted by its links, the Jacobian expects u and v above the neighbours'."""
     u = v = _ZERO
     for side, (_, _, at_y, at_x, axis) in enumerate(_neighbours(problem, y, x)):
         link = links[at_y, at_x, axis] if side > 1 else -links[at_y, at_x, axis]
-        u += link * problem.slopes[at_y, at_x, axis]
-        v += link * problem.slopes[at_y, at_x, 2 + axis]
+        u += link * problem.jacobian[at_y, at_x, axis]
+        v += link * problem.jacobian[at_y, at_x, 2 + axis]
     return u, v
 
 
 @helper
-def centroid_pull(problem: Problem, y: int, x: int) -> tuple[Any, Any, Any]:
+def centroid_gradient(problem: Problem, y: int, x: int) -> tuple[Any, Any, Any]:
     """Half the gradient, by u and v, of what holds a centroid; and the isotropic stiffness."""
     u, v = problem.centroids[y, x, 0], problem.centroids[y, x, 1]
-    stiffness = pull_u = pull_v = _ZERO
+    stiffness = by_u = by_v = _ZERO
     if problem.field_kind != NO_FIELD:
         stiffness = problem.couplings[y, x]
         slack_u, slack_v = slack(problem, y, x)
-        pull_u, pull_v = -stiffness * slack_u, -stiffness * slack_v
+        by_u, by_v = -stiffness * slack_u, -stiffness * slack_v
     if len(problem.flow_links):
         for near_y, near_x, at_y, at_x, axis in _neighbours(problem, y, x):
             link = problem.flow_links[at_y, at_x, axis]
             stiffness += link
-            pull_u += link * (u - problem.centroids[near_y, near_x, 0])
-            pull_v += link * (v - problem.centroids[near_y, near_x, 1])
-        expected_u, expected_v = _link_slopes(problem, problem.flow_links, y, x)
-        pull_u, pull_v = pull_u - expected_u, pull_v - expected_v
-    if len(problem.pulls):
-        pulls = problem.pulls
-        pull_u += pulls[0, y, x] * u + pulls[1, y, x] * v - pulls[3, y, x]
-        pull_v += pulls[1, y, x] * u + pulls[2, y, x] * v - pulls[4, y, x]
-    return pull_u, pull_v, stiffness
+            by_u += link * (u - problem.centroids[near_y, near_x, 0])
+            by_v += link * (v - problem.centroids[near_y, near_x, 1])
+        expected_u, expected_v = _expected_lead(problem, problem.flow_links, y, x)
+        by_u, by_v = by_u - expected_u, by_v - expected_v
+    if len(problem.quadratic):
+        quadratic = problem.quadratic
+        by_u += quadratic[0, y, x] * u + quadratic[1, y, x] * v - quadratic[3, y, x]
+        by_v += quadratic[1, y, x] * u + quadratic[2, y, x] * v - quadratic[4, y, x]
+    return by_u, by_v, stiffness
 
 
 @helper
@@ -124,23 +126,23 @@ def _displacement(problem: Problem, y: int, x: int, away: int, toward: int) -> t
         np.float32((toward & 255) - (away & 255)),
         np.float32((toward >> 8) - (away >> 8)),
     )
-    slopes = read(problem.slopes, (y, x, 0), 4)
-    u, v = slopes[0] * across + slopes[1] * down, slopes[2] * across + slopes[3] * down
+    jacobian = read(problem.jacobian, (y, x, 0), 4)
+    u, v = jacobian[0] * across + jacobian[1] * down, jacobian[2] * across + jacobian[3] * down
     return across + u, down + v
 
 
 @helper
 def filter_gradient(
-    problem: Problem, y: int, x: int, row: int, column: int, pull_u: float, pull_v: float
+    problem: Problem, y: int, x: int, row: int, column: int, by_u: float, by_v: float
 ) -> Lanes:
     """g_M for eight taps, up to a constant per filter, which the simplex does not see."""
     left, top = problem.corners[y, x, 0] + column, problem.corners[y, x, 1] + row
     data = spread(0, np.float32, TAP_GROUP)
     for c in range(len(problem.second)):
         data += read(problem.second, (c, top, left), TAP_GROUP) * problem.residuals[y, x, c]
-    slopes = read(problem.slopes, (y, x, 0), 4)
-    by_column = pull_u + pull_u * slopes[0] + pull_v * slopes[2]
-    by_row = pull_v + pull_u * slopes[1] + pull_v * slopes[3]
+    jacobian = read(problem.jacobian, (y, x, 0), 4)
+    by_column = by_u + by_u * jacobian[0] + by_v * jacobian[2]
+    by_row = by_v + by_u * jacobian[1] + by_v * jacobian[3]
     across = ramp(np.float32, TAP_GROUP) + (np.float32(column) - problem.anchors[y, x, 0])
     down = np.float32(row) - problem.anchors[y, x, 1]
     gradient = 2 * (data * problem.data_weights[y, x] + across * by_column + down * by_row)
@@ -155,7 +157,7 @@ def filter_gradient(
 
 @helper
 def filter_oracle(
-    problem: Problem, y: int, x: int, pull_u: float, pull_v: float
+    problem: Problem, y: int, x: int, by_u: float, by_v: float
 ) -> tuple[np.intp, np.intp, float, float]:
     """The tap of least gradient, the used tap of greatest, their difference, and the gap."""
     _, _, rows, stride = problem.filters.shape
@@ -166,7 +168,7 @@ def filter_oracle(
     for column in range(0, stride, TAP_GROUP):
         inside = lane + column < problem.window
         for row in range(rows):
-            gradient = filter_gradient(problem, y, x, row, column, pull_u, pull_v)
+            gradient = filter_gradient(problem, y, x, row, column, by_u, by_v)
             taps = read(problem.filters, (y, x, row, column), TAP_GROUP)
             lower, higher = inside & (gradient < low), (taps > 0) & (gradient > high)
             places = lane + (row << 8 | column)
@@ -214,10 +216,12 @@ def _curvature(problem: Problem, y: int, x: int, away: int, toward: int, stiffne
         group += problem.group_norm / np.sqrt(norm + GROUP_SMOOTHING * GROUP_SMOOTHING)
     u, v = _displacement(problem, y, x, away, toward)
     held = stiffness * (u * u + v * v)
-    if len(problem.pulls):
-        pulls = problem.pulls
+    if len(problem.quadratic):
+        quadratic = problem.quadratic
         held += max(
-            u * (pulls[0, y, x] * u + _TWO * pulls[1, y, x] * v) + pulls[2, y, x] * v * v, _ZERO
+            u * (quadratic[0, y, x] * u + _TWO * quadratic[1, y, x] * v)
+            + quadratic[2, y, x] * v * v,
+            _ZERO,
         )
     return _TWO * (problem.data_weights[y, x] * data + held) + group
 
@@ -225,8 +229,8 @@ def _curvature(problem: Problem, y: int, x: int, away: int, toward: int, stiffne
 @helper
 def _step_filter(problem: Problem, y: int, x: int, scheduled: float) -> bool:
     """False if the filter was already the best."""
-    pull_u, pull_v, stiffness = centroid_pull(problem, y, x)
-    toward, away, descent, _ = filter_oracle(problem, y, x, pull_u, pull_v)
+    by_u, by_v, stiffness = centroid_gradient(problem, y, x)
+    toward, away, descent, _ = filter_oracle(problem, y, x, by_u, by_v)
     if scheduled:
         for row in range(problem.filters.shape[2]):
             for column in range(0, problem.window, TAP_GROUP):
@@ -257,7 +261,7 @@ def field_gradient(problem: Problem, y: int, x: int) -> tuple[Lanes, float]:
             link = problem.field_links[at_y, at_x, axis]
             stiffness += link
             half += (motion - read(problem.field, (near_y, near_x, 0), 8)) * link
-        expected_u, expected_v = _link_slopes(problem, problem.field_links, y, x)
+        expected_u, expected_v = _expected_lead(problem, problem.field_links, y, x)
         half -= as_motion(expected_u, expected_v)
     return 2 * half, stiffness
 
@@ -267,8 +271,8 @@ def field_oracle(problem: Problem, y: int, x: int) -> tuple[Lanes, float, float]
     """The way to the ball's best point, the gap, and the second derivative along that way."""
     gradient, stiffness = field_gradient(problem, y, x)
     length = np.sqrt(total(gradient * gradient))
-    reach = problem.bound / length if length > 1e-15 else _ZERO
-    way = gradient * -reach - read(problem.field, (y, x, 0), 8)
+    stretch = problem.bound / length if length > 1e-15 else _ZERO
+    way = gradient * -stretch - read(problem.field, (y, x, 0), 8)
     along_u, along_v = _basis(problem, y, x)
     moved = total(way * along_u) ** 2 + total(way * along_v) ** 2
     curvature = _TWO * (problem.couplings[y, x] * moved + stiffness * total(way * way))
@@ -278,13 +282,13 @@ def field_oracle(problem: Problem, y: int, x: int) -> tuple[Lanes, float, float]
 @helper
 def map_gradient(problem: Problem, y: int, x: int, p: int) -> tuple[float, float]:
     """The first and second derivative by one of K's parameters."""
-    value, held = problem.maps[y, x, p], problem.map_pulls[p, 0, y, x]
+    value, held = problem.maps[y, x, p], problem.map_quadratic[p, 0, y, x]
     along = strength = _ZERO
     for c in range(len(problem.second)):
         effect = problem.map_effects[y, x, p, c]
         along += effect * problem.residuals[y, x, c]
         strength += effect * effect
-    half = problem.data_weights[y, x] * along + held * value - problem.map_pulls[p, 1, y, x]
+    half = problem.data_weights[y, x] * along + held * value - problem.map_quadratic[p, 1, y, x]
     stiffness = problem.data_weights[y, x] * strength + held
     for near_y, near_x, at_y, at_x, axis in _neighbours(problem, y, x):
         link = problem.map_links[p, at_y, at_x, axis]

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import luma
-from flowkit.filterflow.model.features import features
+from flowkit.filterflow.model.features import NOISE_SIGMA, features
 from flowkit.filterflow.model.settings import Data
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import median
@@ -20,13 +20,14 @@ _REACH = 4.0
 """A shorter Gaussian has less than its nominal variance."""
 _ALIASING_SIGMA = 0.85
 """Both images lose the finest detail, whose loss in resampling would pass for defocus."""
-_NOISE_SIGMA = 0.5
 _LEAST_SIGMA, _SIGMA_STEP, _SIGMA_RATIO = 0.52, 0.17, 1.2
 """A narrower sampled Gaussian is so near the identity that the images hardly tell its σ."""
 _MOST_LOG_GAIN = 5.5
+"""A gain of 245: about the whole range of an 8-bit image."""
 _DARK = 0.03
 """Below this share of the mean, a ratio is noise."""
 _SEARCH_STRIDE, _SEARCH_SIGMA = 2, 2.0
+"""Pixels between the places searched, and their window's σ in those steps. Blur varies slowly."""
 _CLEAR = 2.0
 """The search believes a window in which a blur three steps away costs this many times more."""
 _TYPICAL_RESIDUAL, _NOISE = 0.1, (5e-4, 5e-3)
@@ -63,7 +64,7 @@ class KernelMatrix:
     def linearised(
         self, warped: np.ndarray, maps: np.ndarray, visible: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """`Evidence`'s first and second channels, and its limits and effects of the maps."""
+        """`Linearisation`'s first and second channels, and its limits and effects of the maps."""
         values = dict(zip(self._names, np.moveaxis(maps, 2, 0), strict=True))
         gain, blur = np.exp(values.get("log_gain", np.float32(0))), values.get("blur")
         first, second = self._smooth_first, self._smooth(warped)
@@ -105,14 +106,16 @@ class KernelMatrix:
             [_MOST_LOG_GAIN if n == "log_gain" else self._sigmas[-1] for n in values],
             np.float32,
         )
-        reach = np.maximum(np.abs(maps), 1)
-        limits = np.stack([np.maximum(maps - reach, -most), np.minimum(maps + reach, most)], axis=3)
+        radius = np.maximum(np.abs(maps), 1)
+        limits = np.stack(
+            [np.maximum(maps - radius, -most), np.minimum(maps + radius, most)], axis=3
+        )
         return first, second, limits, np.ascontiguousarray(effects.transpose(2, 3, 0, 1))
 
     def _smooth(self, planes: np.ndarray) -> np.ndarray:
         """The raw channels. A gain alone is judged in grey, which a change of hue disturbs less."""
         if "blur" not in self._names:
-            return blurred(planes.mean(axis=0, keepdims=True), _NOISE_SIGMA, self._workers)
+            return blurred(planes.mean(axis=0, keepdims=True), NOISE_SIGMA, self._workers)
         return blurred(planes, _ALIASING_SIGMA, self._workers, _REACH)
 
     def _blurred(self, planes: np.ndarray, sigma: float) -> np.ndarray:
@@ -132,7 +135,7 @@ class KernelMatrix:
         """Both images, the sharper one blurred to match; and their derivatives by σ."""
         images = self._smooth_first, second
         results = [planes.reshape(len(planes), -1).copy() for planes in images]
-        slopes = [np.zeros_like(planes) for planes in results]
+        jacobian = [np.zeros_like(planes) for planes in results]
         segment, beyond = (part.ravel() for part in self._segments(blur))
         above: tuple[float, np.ndarray] | None = None
         for k in np.flatnonzero(np.bincount(segment)):
@@ -143,9 +146,9 @@ class KernelMatrix:
             above = high, self._blurred(images[side], abs(high))
             for c in range(len(second)):
                 base = lower[c].take(pixels)
-                slopes[side][c, pixels] = slope = (above[1][c].take(pixels) - base) / (high - low)
+                jacobian[side][c, pixels] = slope = (above[1][c].take(pixels) - base) / (high - low)
                 results[side][c, pixels] = base + slope * beyond[pixels]
-        return tuple(planes.reshape(second.shape) for planes in results + slopes)
+        return tuple(planes.reshape(second.shape) for planes in results + jacobian)
 
     def _searched(self, first: np.ndarray, second: np.ndarray, visible: np.ndarray) -> np.ndarray:
         """The σ under which windows match best up to a gain, continued over blank ones."""

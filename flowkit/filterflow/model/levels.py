@@ -11,7 +11,7 @@ from flowkit.core.pairs import full_scale, luma
 from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.kernel_matrix import KernelMatrix
 from flowkit.filterflow.model.problem import Linearisation
-from flowkit.filterflow.model.smoothing import local_slopes
+from flowkit.filterflow.model.smoothing import local_jacobian
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, halved
 from flowkit.imageops.splines import Spline
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
 
 _MISMATCH_SIGMA = 1.5
+"""Pixels: enough features to compare two flows, within a small object."""
 _BORDER = 2
 """Features nearer than this to an image's edge depend on what lies beyond it."""
 _SETTLED_SHARE, _NUDGE, _NUDGE_SIGMA = 0.35, 2, 4.0
@@ -27,7 +28,7 @@ _SETTLED_SHARE, _NUDGE, _NUDGE_SIGMA = 0.35, 2, 4.0
 
 
 class Images(NamedTuple):
-    """(C, H, W) planes, and for each image the (H, W) pixels that are no evidence."""
+    """(C, H, W) planes, and for each image the (H, W) pixels that are masked."""
 
     first: np.ndarray
     second: np.ndarray
@@ -105,10 +106,12 @@ class ModelLevel:
         visible = self.visible(flow).astype(np.float32)
         if model.resample:
             second, shift = self._second.warp(flow), np.zeros_like(flow)
-            slopes = np.ascontiguousarray(np.moveaxis(local_slopes(flow, workers).slopes, 0, 2))
+            jacobian = np.ascontiguousarray(
+                np.moveaxis(local_jacobian(flow, workers).jacobian, 0, 2)
+            )
         else:
             second, shift = self._images.second, flow
-            slopes = np.zeros((*self.shape, 4), np.float32)
+            jacobian = np.zeros((*self.shape, 4), np.float32)
         if self._kernels:
             maps = self._kernels.start(second, visible) if maps is None else maps
             first, second, limits, effects = self._kernels.linearised(second, maps, visible)
@@ -117,7 +120,7 @@ class ModelLevel:
             maps, limits, effects = (
                 np.zeros((*self.shape, 0, *more), np.float32) for more in ((), (2,), (len(first),))
             )
-        return Linearisation(first, second, flow, shift, slopes, visible, maps, limits, effects)
+        return Linearisation(first, second, flow, shift, jacobian, visible, maps, limits, effects)
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         """(H, W): how badly the features around each pixel match under `flow`."""

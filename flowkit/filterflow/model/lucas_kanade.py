@@ -10,9 +10,13 @@ from flowkit.imageops.jit import Workers, helper, kernel
 from flowkit.imageops.planes import blurred, doubled_flow, pyramid
 
 _LEAST_SIDE = 4
+"""Pixels on the coarsest level: about one window."""
 _WARPS = 4
+"""Linearisations a level. Each follows about a pixel of motion."""
 _WINDOW_SIGMA = 2.5
+"""Pixels: small, since the result is only a start."""
 _MEDIAN_SIDE = 5
+"""Pixels. It removes the outliers that would spoil the next warp."""
 _DAMPING = 0.03
 """Holds the coarser level's flow where a window has no texture, or only one edge."""
 

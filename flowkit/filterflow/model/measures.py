@@ -7,7 +7,7 @@ import numpy as np
 from flowkit.filterflow.model.frank_wolfe import (
     GROUP_SMOOTHING,
     as_motion,
-    centroid_pull,
+    centroid_gradient,
     field_oracle,
     filter_oracle,
     map_oracle,
@@ -82,7 +82,10 @@ def _measure(problem: Problem, out: Measures, start: int, stop: int) -> None:
             for axis in range(2):
                 near_y, near_x = y + axis, x + 1 - axis
                 if near_y < height and near_x < width:
-                    slope_u, slope_v = problem.slopes[y, x, axis], problem.slopes[y, x, 2 + axis]
+                    slope_u, slope_v = (
+                        problem.jacobian[y, x, axis],
+                        problem.jacobian[y, x, 2 + axis],
+                    )
                     u = problem.centroids[near_y, near_x, 0] - problem.centroids[y, x, 0] - slope_u
                     v = problem.centroids[near_y, near_x, 1] - problem.centroids[y, x, 1] - slope_v
                     out.roughness[y, x, axis] = u * u + v * v
@@ -106,8 +109,8 @@ def _gaps(problem: Problem, out: np.ndarray, start: int, stop: int) -> None:
     for y in range(start, stop):
         gap = 0.0
         for x in range(problem.visible.shape[1]):
-            pull_u, pull_v, _ = centroid_pull(problem, y, x)
-            gap += filter_oracle(problem, y, x, pull_u, pull_v)[3]
+            by_u, by_v, _ = centroid_gradient(problem, y, x)
+            gap += filter_oracle(problem, y, x, by_u, by_v)[3]
             if problem.field_kind != NO_FIELD:
                 gap += field_oracle(problem, y, x)[1]
             for p in range(problem.maps.shape[2]):

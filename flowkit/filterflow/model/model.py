@@ -44,17 +44,37 @@ class ModelEstimate(FilterEstimate):
 class Model(Checked):
     """The sum of `terms`, over filters whose taps obey `constraints`. It is an `Estimator`.
 
-    `PaperSettings` describes the options that it shares.
+    Parameters
+    ----------
+    terms : list of callable
+        Each takes a `State` and gives a `Penalty`.
+    constraints : list of callable, optional
+        Each takes x, y, u and v, and says whether the pixel may move so.
+    basis : SplineBasis, optional
+        Holds the flow to a spline. An epoch is then one Gauss–Newton step, and of the options
+        below only `epochs` applies.
+    along_rows : bool, default False
+        Filters are one row high, as for stereo.
+    window, epochs, recentre, levels, data, step, kappa, median, resample, seed
+        As in `PaperSettings`, but with a window of 3 and one level by default.
+
+    Raises
+    ------
+    InputError
+        If an option is out of range, or the terms do not go together.
+
+    Examples
+    --------
+    >>> from flowkit.filterflow.model import Data, Smoothness, Variance
+    >>> Model([Data(), Variance(), Smoothness()], window=5).rows
+    5
     """
 
     terms: Sequence[Term]
     constraints: Sequence[Constraint] = ()
     _: KW_ONLY
     basis: SplineBasis | None = None
-    """Holds the flow to a spline. Each epoch is then one Gauss–Newton step, and the other options
-    below do not apply."""
     along_rows: bool = False
-    """Filters are one row high, as for stereo."""
     window: settings.Window = 3
     epochs: settings.Epochs = 16
     recentre: settings.Period = 4

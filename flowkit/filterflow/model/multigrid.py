@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.filterflow.model.frank_wolfe import (
-    centroid_pull,
+    centroid_gradient,
     field_gradient,
     map_gradient,
     neighbours,
@@ -20,10 +20,13 @@ from flowkit.imageops.jit import Workers, helper, kernel
 from flowkit.imageops.simd import ramp, read, spread, where, write
 
 _ITERATIONS, _SWEEPS = 4, 2
+"""Of conjugate gradients, and of Gauss–Seidel on each level. Later rounds take up the rest."""
 _DAMPING = np.float32(1e-4)
+"""Levenberg's, in the terms' weights. It keeps a block without data invertible."""
 _FLOW_DAMPING = 0.003
 """Holds the flow of a blank area, which its start may know better."""
 _HELD = np.float32(1e12)
+"""A curvature that no term can outweigh, for a variable that must not move."""
 
 
 class _Grid(NamedTuple):
@@ -51,14 +54,14 @@ def joint_step(problem: Problem, workers: Workers, *, move_flow: bool) -> np.nda
         way = _cascade(grids, downhill, workers)
         if earlier:
             way -= earlier[0] * (np.vdot(way, earlier[1]) / earlier[2])
-        bent = np.empty_like(way)
-        workers.run(_multiply, shape[0], grids[0], way, bent)
-        if not (curvature := np.vdot(way, bent)) > 1e-20:
+        product = np.empty_like(way)
+        workers.run(_multiply, shape[0], grids[0], way, product)
+        if not (curvature := np.vdot(way, product)) > 1e-20:
             break
         amount = np.vdot(way, downhill) / curvature
         step += amount * way
-        downhill -= amount * bent
-        earlier = way, bent, curvature
+        downhill -= amount * product
+        earlier = way, product, curvature
     return step
 
 
@@ -110,16 +113,18 @@ def _assemble(
         for x in range(width):
             left = problem.corners[y, x, 0] + problem.window // 2
             top = problem.corners[y, x, 1] + rows // 2
-            # The resampling turns and stretches the window, and this undoes it.
-            slopes = read(problem.slopes, (y, x, 0), 4)
-            area = (1 + slopes[0]) * (1 + slopes[3]) - slopes[1] * slopes[2]
+            # The resampling rotates and stretches the window, and this undoes it.
+            jacobian = read(problem.jacobian, (y, x, 0), 4)
+            area = (1 + jacobian[0]) * (1 + jacobian[3]) - jacobian[1] * jacobian[2]
             scale = np.float32(0.5 / area if area > 0.1 else 0)
             data = spread(0, np.float32, 4)
             for c in range(len(second)):
                 across = (second[c, top, left + 1] - second[c, top, left - 1]) * scale
                 down = (second[c, top + 1, left] - second[c, top - 1, left]) * scale
-                effects = where(lane == 0, across + across * slopes[3] - down * slopes[2], 0)
-                effects = where(lane == 1, down + down * slopes[0] - across * slopes[1], effects)
+                effects = where(lane == 0, across + across * jacobian[3] - down * jacobian[2], 0)
+                effects = where(
+                    lane == 1, down + down * jacobian[0] - across * jacobian[1], effects
+                )
                 for p in range(count):
                     effects = where(lane == 2 + p, problem.map_effects[y, x, p, c], effects)
                 weighted = effects * problem.data_weights[y, x]
@@ -131,14 +136,14 @@ def _assemble(
                 frozen = (k < 2 and not move_flow) or (k == 1 and rows == 1)
                 grid.blocks[y, x, k, k] += _HELD if frozen else _DAMPING
 
-            pull_u, pull_v, _ = centroid_pull(problem, y, x)
+            by_u, by_v, _ = centroid_gradient(problem, y, x)
             if problem.field_kind != NO_FIELD:  # Each Aᵢ slides with its filter.
                 gradient, _ = field_gradient(problem, y, x)
-                pull_u, pull_v = pull_u + gradient[2] / 2, pull_v + gradient[6] / 2
-            downhill[y, x, 0], downhill[y, x, 1] = -data[0] - pull_u, -data[1] - pull_v
-            if len(problem.pulls):
+                by_u, by_v = by_u + gradient[2] / 2, by_v + gradient[6] / 2
+            downhill[y, x, 0], downhill[y, x, 1] = -data[0] - by_u, -data[1] - by_v
+            if len(problem.quadratic):
                 for k in range(4):
-                    grid.blocks[y, x, k // 2, k % 2] += problem.pulls[k // 2 + k % 2, y, x]
+                    grid.blocks[y, x, k // 2, k % 2] += problem.quadratic[k // 2 + k % 2, y, x]
             for axis in range(2):
                 link = problem.field_links[y, x, axis]
                 if len(problem.flow_links):
@@ -146,7 +151,7 @@ def _assemble(
                 grid.links[y, x, axis, 0] = grid.links[y, x, axis, 1] = link
             for p in range(count):
                 downhill[y, x, 2 + p] = -map_gradient(problem, y, x, p)[0] / 2
-                grid.blocks[y, x, 2 + p, 2 + p] += problem.map_pulls[p, 0, y, x]
+                grid.blocks[y, x, 2 + p, 2 + p] += problem.map_quadratic[p, 0, y, x]
                 for axis in range(2):
                     grid.links[y, x, axis, 2 + p] = problem.map_links[p, y, x, axis]
 

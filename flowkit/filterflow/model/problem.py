@@ -26,7 +26,7 @@ class Linearisation(NamedTuple):
     flow: np.ndarray
     shift: np.ndarray
     """The motion so far, and the part of it that `second` has not been resampled by."""
-    slopes: np.ndarray
+    jacobian: np.ndarray
     """(H, W, 4): the resampling's ∂u/∂x, ∂u/∂y, ∂v/∂x and ∂v/∂y."""
     visible: np.ndarray
     """(H, W): 1 where both images show the pixel, else 0."""
@@ -53,7 +53,7 @@ class Problem(NamedTuple):
     """(H, W, 2) int32: the (x, y) in `second` of each window's first tap."""
     origins: np.ndarray
     """(H, W, 2): the displacement that the first tap stands for."""
-    slopes: np.ndarray
+    jacobian: np.ndarray
     visible: np.ndarray
     map_limits: np.ndarray
     map_effects: np.ndarray
@@ -84,13 +84,13 @@ class Problem(NamedTuple):
     flow_links: np.ndarray
     field_links: np.ndarray
     """(H, W, 2): smoothness to the right and below; for a global field, to the consensus and 0."""
-    pulls: np.ndarray
+    quadratic: np.ndarray
     """(5, H, W): a, b, c, d, e of the cost a·u² + 2b·uv + c·v² − 2d·u − 2e·v."""
     tap_costs: np.ndarray
     """Like `filters`."""
     map_links: np.ndarray
     """(P, H, W, 2)."""
-    map_pulls: np.ndarray
+    map_quadratic: np.ndarray
     """(P, 2, H, W): a and d of the cost a·θ² − 2d·θ."""
 
 
@@ -120,7 +120,7 @@ def pose(
         coordinates=coordinates.astype(np.float32),
         corners=np.empty((height, width, 2), np.int32),
         origins=zeros(2),
-        slopes=evidence.slopes,
+        jacobian=evidence.jacobian,
         visible=evidence.visible,
         map_limits=evidence.map_limits,
         map_effects=evidence.map_effects,
@@ -138,10 +138,10 @@ def pose(
         couplings=zeros(),
         flow_links=unused(3),
         field_links=zeros(2),
-        pulls=unused(3),
+        quadratic=unused(3),
         tap_costs=unused(4),
         map_links=np.zeros((count, height, width, 2), np.float32),
-        map_pulls=np.zeros((count, 2, height, width), np.float32),
+        map_quadratic=np.zeros((count, 2, height, width), np.float32),
     )
     workers.run(_start, height, problem, evidence.first, evidence.flow, evidence.shift)
     return problem
@@ -150,7 +150,7 @@ def pose(
 def tap_moves(problem: Problem) -> np.ndarray:
     """(H, W, rows, window, 2): the displacement that each tap stands for."""
     row, column = np.indices((problem.filters.shape[2], problem.window), np.float32)[..., None]
-    axes = problem.slopes[:, :, None, None] + np.array([1, 0, 0, 1], np.float32)
+    axes = problem.jacobian[:, :, None, None] + np.array([1, 0, 0, 1], np.float32)
     return problem.origins[:, :, None, None] + axes[..., ::2] * column + axes[..., 1::2] * row
 
 
@@ -162,7 +162,7 @@ def normalising(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def filter_matrix(problem: Problem) -> sparse.csr_array:
-    """M over the pixels of `Evidence.second`. Taps beyond its edge count for the nearest one."""
+    """M over the pixels of `Linearisation.second`. Taps beyond it count for the nearest."""
     height, width = problem.visible.shape
     y, x, row, column = np.nonzero(problem.filters)
     left, top = problem.corners[y, x].T - problem.window
@@ -176,7 +176,7 @@ def _start(
     problem: Problem, first: np.ndarray, flow: np.ndarray, shift: np.ndarray, start: int, stop: int
 ) -> None:
     channels, height, width = first.shape
-    window, rows, slopes = problem.window, problem.filters.shape[2], problem.slopes
+    window, rows, jacobian = problem.window, problem.filters.shape[2], problem.jacobian
     for y in range(start, stop):
         for x in range(width):
             u, v = flow[0, y, x], flow[1, y, x]
@@ -185,8 +185,12 @@ def _start(
             across, down = shift[0, y, x] - first_x, shift[1, y, x] - first_y
             left = int(min(max(x + first_x, -window), width)) + window
             top = int(min(max(y + first_y, -window), height)) + window
-            problem.origins[y, x, 0] = u - (1 + slopes[y, x, 0]) * across - slopes[y, x, 1] * down
-            problem.origins[y, x, 1] = v - slopes[y, x, 2] * across - (1 + slopes[y, x, 3]) * down
+            problem.origins[y, x, 0] = (
+                u - (1 + jacobian[y, x, 0]) * across - jacobian[y, x, 1] * down
+            )
+            problem.origins[y, x, 1] = (
+                v - jacobian[y, x, 2] * across - (1 + jacobian[y, x, 3]) * down
+            )
             problem.corners[y, x, 0], problem.corners[y, x, 1] = left, top
             problem.centroids[y, x, 0] = problem.field[y, x, 2] = u
             problem.centroids[y, x, 1] = problem.field[y, x, 6] = v

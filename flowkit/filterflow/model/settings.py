@@ -14,9 +14,12 @@ TAP_GROUP = 8
 """Each row of a filter is stored in whole vectors of this many taps."""
 
 _MEMORY_LIMIT = 8 * 2**30
+"""Bytes: what an ordinary computer can spare."""
 _OTHER_BYTES_PER_PIXEL = 560
+"""The features, weights and multigrid beside the filters."""
 
 MOST_LEVELS = 16
+"""More than the largest image can be halved."""
 MOST_WEIGHT = 1_000_000
 """Beyond this the other terms vanish in single precision."""
 

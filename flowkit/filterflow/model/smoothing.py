@@ -1,4 +1,4 @@
-"""A flow's local slopes, and its median, between rounds."""
+"""A flow's local Jacobian, and its median, between rounds."""
 
 from typing import NamedTuple
 
@@ -14,38 +14,41 @@ _FINE_SIGMA, _BROAD_SIGMA = 1.0, 6.0
 """At half size."""
 _LEAST_SPREAD, _SPREADS = 0.03, 3.0
 """A slope that lies this many times further from the usual than most do is a motion boundary."""
-_TURBULENT_BEND = 0.025
-_KEPT_BENDS = 2.0
-"""The median flattens a curved flow by about this many bends, so smaller changes are dropped."""
+_TURBULENT_CURVATURE = 0.025
+"""Per pixel. A Jacobian that changes more than this nearby is motion, and not noise."""
+_KEPT_CURVATURES = 2.0
+"""The median flattens a flow by about this many times its curvature; less change is dropped."""
 _OTHER_SURFACE = 2.0
 """A median that jumps this far in every round would grow objects over what they cover."""
 _STEP_SIDE = 9
+"""Pixels: the width over which features straddle a step in disparity."""
 _TRUSTED_MISFIT, _OCCLUDED_TRUST = 0.3, 0.05
+"""The residual below which all matches are equally good, and a factor for covered pixels."""
 
 
-class Slopes(NamedTuple):
-    slopes: np.ndarray
+class LocalJacobian(NamedTuple):
+    jacobian: np.ndarray
     """(4, H, W): ∂u/∂x, ∂u/∂y, ∂v/∂x and ∂v/∂y, without the jumps at motion boundaries."""
-    bend: float
-    """How much they usually change within a few pixels."""
+    curvature: float
+    """How much it usually changes within a few pixels."""
 
 
-def local_slopes(flow: np.ndarray, workers: Workers) -> Slopes:
-    """Averaged narrowly in a flow that bends everywhere, and widely where that would be noise."""
+def local_jacobian(flow: np.ndarray, workers: Workers) -> LocalJacobian:
+    """Averaged narrowly in a flow that curves everywhere, and widely where that would be noise."""
     by_y, by_x = np.gradient(halved(flow, workers) / 2, axis=(1, 2))
-    slopes = np.stack([by_x[0], by_y[0], by_x[1], by_y[1]])
-    usual = np.median(slopes[:, ::3, ::3], axis=(1, 2), keepdims=True)
-    slopes -= usual
-    squares = blurred(np.einsum("khw,khw->hw", slopes, slopes)[None], _FINE_SIGMA, workers)
+    jacobian = np.stack([by_x[0], by_y[0], by_x[1], by_y[1]])
+    usual = np.median(jacobian[:, ::3, ::3], axis=(1, 2), keepdims=True)
+    jacobian -= usual
+    squares = blurred(np.einsum("khw,khw->hw", jacobian, jacobian)[None], _FINE_SIGMA, workers)
     spread = max(_LEAST_SPREAD**2, float(np.median(squares[:, ::3, ::3])))
     weights = 1 / (1 + squares / (_SPREADS**2 * spread)) ** 2
-    weighted = np.concatenate([slopes * weights, weights])
+    weighted = np.concatenate([jacobian * weights, weights])
     fine, broad = (blurred(weighted, sigma, workers) for sigma in (_FINE_SIGMA, _BROAD_SIGMA))
     broad = broad[:4] / (broad[4] + 1e-4)
     detail = (fine[:4] - fine[4] * broad) / (fine[4] + 0.02)
-    bend = float(np.median(np.abs(detail[:, ::3, ::3]).sum(axis=0)))
-    smooth = usual + broad + detail * (bend**4 / (bend**4 + _TURBULENT_BEND**4))
-    return Slopes(doubled(smooth, flow.shape[1:], workers), bend)
+    curvature = float(np.median(np.abs(detail[:, ::3, ::3]).sum(axis=0)))
+    smooth = usual + broad + detail * (curvature**4 / (curvature**4 + _TURBULENT_CURVATURE**4))
+    return LocalJacobian(doubled(smooth, flow.shape[1:], workers), curvature)
 
 
 def with_steps_of(matched: np.ndarray, refined: np.ndarray) -> np.ndarray:
@@ -66,7 +69,9 @@ def guided_median(
     errors = blurred(np.sqrt(misfit)[None], 1.0, workers)[0]
     trust = 1 / (errors * errors + _TRUSTED_MISFIT**2)
     trust[occluded(flow, errors, workers)] *= _OCCLUDED_TRUST
-    slopes, bend = local_slopes(flow, workers)
-    filtered = weighted_median(flow, slopes, image, trust, side // 2, 1, workers)
+    jacobian, curvature = local_jacobian(flow, workers)
+    filtered = weighted_median(flow, jacobian, image, trust, side // 2, 1, workers)
     change = np.abs(filtered - flow).sum(axis=0)
-    return np.where((change > _KEPT_BENDS * bend) & (change < _OTHER_SURFACE), filtered, flow)
+    return np.where(
+        (change > _KEPT_CURVATURES * curvature) & (change < _OTHER_SURFACE), filtered, flow
+    )

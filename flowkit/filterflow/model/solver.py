@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
 
 _LEAST_SIDE, _LEAST_AFFINE_SIDE = 12, 32
+"""Pixels on the coarsest level. A shared motion needs more, since it drops the borders."""
 _CLEARLY_BETTER = 0.9
 """Coarse levels blend a moving foreground with the rest, so their matrix must earn its place."""
 _CLEAR_MISMATCH = 0.05
+"""In units of the features: by how much a start must fit better to overrule a coarser level."""
 _LONGEST_STEP = 1.0
 """Of a joint step, in pixels: about as far as the images' gradients hold."""
 _PIXEL_SIGMA = 0.6
@@ -164,7 +166,7 @@ def _outcome(
         maps = maps.clip(problem.map_limits[..., 0], problem.map_limits[..., 1])
     flow = np.ascontiguousarray(np.moveaxis(flow, 2, 0))
     # A median would undo what a term or a constraint asks of single pixels.
-    if model.median == 1 or model.shared or len(problem.tap_costs) or len(problem.pulls):
+    if model.median == 1 or model.shared or len(problem.tap_costs) or len(problem.quadratic):
         return flow, maps
     if not model.resample:
         return plain_median(flow, model.median, workers), maps
@@ -176,9 +178,9 @@ def _distance_asked(problem: Problem) -> np.ndarray | float:
 
     They hold at any distance, so the windows may follow them beyond the images' gradients.
     """
-    if not len(problem.pulls):
+    if not len(problem.quadratic):
         return 0.0
-    (a, b, c, d, e), (u, v) = problem.pulls, np.moveaxis(problem.centroids, 2, 0)
+    (a, b, c, d, e), (u, v) = problem.quadratic, np.moveaxis(problem.centroids, 2, 0)
     slope = np.hypot(d - a * u - b * v, e - b * u - c * v)
     largest = (a + c) / 2 + np.hypot((a - c) / 2, b)
     return np.divide(slope, largest, np.zeros_like(slope), where=largest > 0)[..., None]

@@ -131,7 +131,15 @@ class GlobalAffine(_Coupled):
 
 @dataclass(frozen=True, eq=False)
 class Prior(Checked):
-    """Draws the flow toward (H, W, 2) `flow`, wherever that is not NaN."""
+    """Draws the flow toward a given one, from any distance.
+
+    Parameters
+    ----------
+    flow : ndarray, (H, W, 2)
+        In pixels, with NaN where nothing is asked. A spline takes its mean over each cell.
+    weight : float, default 1
+        For each known pixel. With a spline basis it is 1/σ², in 1/px².
+    """
 
     flow: np.ndarray
     weight: Weight = 1.0

@@ -18,8 +18,10 @@ _BLURS = 0.6, 0.8
 """Pixels. The lesser damps aliasing, and the greater is for noisy images."""
 _NOISE_SHARE = 0.07
 """Of the gradients' energy. Beyond it, more blur gains more than it loses."""
-_LIGHT_SIGMA = 32.0
+_LIGHT_SIGMA = 24.0
 """Pixels. Brightness and contrast that change more slowly than this are lighting, not motion."""
+_MOST_GAIN = 20
+"""Where one image is blank, the gain would otherwise grow with every step."""
 _BORDER = 2
 """Pixels over which the blur and the derivative mix in an edge of the image or of a mask."""
 _LEAST_NOISE = 1e-8
@@ -37,8 +39,8 @@ class NodeFit(NamedTuple):
     """(h, w): the residual's variance where there is texture."""
     correlation: np.ndarray
     """(3, h, w): xx, xy and yy of a tensor whose trace is the correlation of the two gradients."""
-    count: np.ndarray
-    """(h, w): pixels that both images show."""
+    pixels: np.ndarray
+    """(h, w): those that both images show."""
 
 
 class SplineComparison:
@@ -101,6 +103,7 @@ class SplineComparison:
         means, squares = np.reshape(moments / (count + 1e-6), (2, 2, *count.shape))
         variances = (squares - means**2).clip(0) + np.float32(1e-5)
         gain = np.sqrt(variances[0] / variances[1])
+        gain = (gain * self._light[0]).clip(1 / _MOST_GAIN, _MOST_GAIN) / self._light[0]
         self._light = gain * self._light
         self._light[1] += means[0] - gain * means[1]
         return planes[:9].astype(np.float64)

@@ -26,9 +26,9 @@ _NOISE_AREA = 7.0
 """Pixels that share one sample of noise, under a blur of 1 px. It goes as the blur to the 1.5."""
 _TOLERANCES = 0.01, 0.001
 """Of a step's squared error over the variance that noise gives the result: early, and last."""
-_SANDWICH = 0.6 / 0.23
+_SANDWICH = 0.65 / 0.23
 """Turns a node's squared gradient, over its curvature, into a factor on the variance. A basis
-function's square has 0.23 of its sum, and 0.6 is fitted so that σ covers 68% of errors."""
+function's square has 0.23 of its sum, and 0.65 is fitted so that σ covers 68% of errors."""
 _ALIASING_ERROR = 0.004
 """Pixels of bias per unit of aliasing, as particles of 1.5 px show it. No averaging removes it."""
 
@@ -80,7 +80,7 @@ def fit_spline(
     for epoch in range(1, model.epochs + 1):
         fit = comparison.at(nodes)
         weights, excess = _noise_weights(fit, comparison.blur, workers)
-        seen = (fit.count[CELLS] / grid.spacing**2).astype(np.float32)
+        seen = (fit.pixels[CELLS] / grid.spacing**2).astype(np.float32)
         stiffness.observe((fit.curvature[::2] * (weights / (1 + excess)))[CELLS], seen)
         state, dilation = _state(nodes, grid.spacing, excess[CELLS], stiffness)
         objective, totals = summed(model.terms, state)

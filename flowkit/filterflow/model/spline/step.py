@@ -11,8 +11,9 @@ _LUMPED = 0.2
 """The share of the data's Hessian that stays on the diagonal, lest a lone particle overshoot."""
 _ROUNDING = 1e-13
 """Of the diagonal. It keeps the preconditioner positive where stiff nodes have no data."""
-_DAMPING = 1e-4
-"""Levenberg's, over the mean precision. It holds nodes that neither data nor a term decide."""
+_DAMPING = 1e-8
+"""Levenberg's, over the mean precision. It holds nodes that neither data nor a term decide.
+More would keep the start's errors where there is no data, and the evidence would count them."""
 
 
 def jacobian(nodes: np.ndarray, spacing: int) -> np.ndarray:
