@@ -11,6 +11,7 @@ from flowkit.classical.variational.occlusion import mismatch
 from flowkit.classical.variational.refiner import Refiner
 from flowkit.core.fields import leaving
 from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.planes import blurred, halved
 from flowkit.imageops.simd import LANES, load, spread, write
 
@@ -29,6 +30,7 @@ _BETTER = 2.0
 def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
     """Change the field wherever a patch with a high residual clearly fits somewhere else."""
     residual = refiner.mismatch(field.flow)
+    (height, width), places = residual.shape, np.indices(residual.shape, sparse=True)
     cells = blurred(halved(halved(residual[None], workers), workers), 1.0, workers)[0]
     flow = field.flow[:, ::_CELL, ::_CELL] / _CELL
     stays = ~leaving(flow)
@@ -49,21 +51,15 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
         if len(points) < 12:  # A line or a speck fits anywhere.
             continue
         if shift := _best_shift(refiner.pair, points, field.flow, residual, unexplained):
-            box = _around(*points.mean(axis=0).astype(int), _SIZE)
             first, second = refiner.pair
-            y, x = np.meshgrid(
-                *(np.arange(n)[part] for n, part in zip(residual.shape, box, strict=True)),
-                indexing="ij",
+            box = _around(*points.mean(axis=0).astype(int), _SIZE)
+            y, x = (np.broadcast_to(at, residual.shape)[box] for at in places)
+            to_y, to_x = np.clip(y + shift[1], 0, height - 1), np.clip(x + shift[0], 0, width - 1)
+            new = mismatch(first[:, y, x].copy(), second[:, to_y, to_x].copy(), workers)
+            gain = (residual[box] - _BETTER * new - high / 8) / (
+                residual[box] + _BETTER * new + high
             )
-            to_y, to_x = (
-                (y + shift[1]).clip(0, len(residual) - 1),
-                (x + shift[0]).clip(0, len(residual.T) - 1),
-            )
-            old, new = (
-                residual[box],
-                mismatch(first[:, y, x].copy(), second[:, to_y, to_x].copy(), workers),
-            )
-            gain = (old - _BETTER * new - high / 3) / (old + _BETTER * new + high)
+            # Ground that the object has covered may fit too, but it lands where all is explained.
             gain = np.minimum(gain, unexplained[to_y // _CELL, to_x // _CELL])
             taken = blurred(gain[None], 2.0, workers)[0] > 0
             y, x = y[taken], x[taken]
@@ -84,8 +80,8 @@ def _best_shift(
     costs = np.full((2 * _RADIUS, 2 * _RADIUS), np.inf, np.float32)
     _costs(*pair, y.copy(), x.copy(), unexplained, top, left, costs)
     row, column = np.unravel_index(costs.argmin(), costs.shape)
-    best = costs[row, column]
-    costs[_around(row, column, 3)] = np.inf
+    best = costs[row, column] + NOISE_FLOOR / 2  # A blank fits exactly, which proves nothing.
+    costs[_around(row, column, 6)] = np.inf  # A plain object fits nearly as well a little off.
     far = np.hypot(row - _RADIUS, column - _RADIUS) > _SIZE / 3
     clear = _BETTER * best < min(costs.min(), residual[y, x].mean())
     return (left + column, top + row) if far and clear else None
