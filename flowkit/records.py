@@ -38,7 +38,13 @@ _CHOICES = ("pattern", "every", "start", "end", "scale", "axes")
 
 @dataclass(frozen=True)
 class Record:
-    """A `flowkit.sequence` document of either version. The first has no `files` or `pixels`."""
+    """How a folder of results was made.
+
+    Parameters
+    ----------
+    document : dict
+        Its `flowkit.sequence` JSON, of either version. The first has no `files` or `pixels`.
+    """
 
     document: Mapping[str, Any]
 
@@ -71,10 +77,12 @@ class Record:
 
     @property
     def mode(self) -> str:
+        """The kind of the results: "flow", "stereo", "affine" or "defocus"."""
         return self.settings["mode"]
 
     @property
     def every(self) -> int:
+        """The source's frames that each result spans."""
         return self.settings.get("every", 1)
 
     @property
@@ -205,7 +213,27 @@ def _choices(frames: Frames) -> dict[str, Any]:
 
 
 def read_record(folder: PathLike) -> Record | None:
-    """The record of the run that wrote this folder, if it has one."""
+    """Read the record of the run that wrote a folder.
+
+    Parameters
+    ----------
+    folder : path
+
+    Returns
+    -------
+    Record or None
+        None if the folder has none.
+
+    Raises
+    ------
+    InputError
+        If the record is damaged, or a later version's.
+
+    Examples
+    --------
+    >>> print(read_record("data/samples/flow"))
+    None
+    """
     path = Path(folder) / RECORD
     if not path.exists():
         return None
@@ -223,7 +251,22 @@ def read_record(folder: PathLike) -> Record | None:
 
 
 def unmatched(folder: PathLike) -> dict[str, str]:
-    """The pairs whose frames show nothing in common, as across a cut, each with the reason."""
+    """List a run's pairs whose frames show nothing in common, as across a cut.
+
+    Parameters
+    ----------
+    folder : path
+
+    Returns
+    -------
+    dict
+        From each pair's name to the reason.
+
+    Examples
+    --------
+    >>> unmatched("data/samples/flow")
+    {}
+    """
     place = Path(folder) / UNMATCHED
     paths = list_files(place, [".txt"]) if place.is_dir() else []
     return {path.stem: path.read_text("utf-8", "replace").strip() for path in paths}

@@ -31,7 +31,13 @@ from flowkit.results.outputs import BACKWARD, COMPANIONS, Content, ImagePair
 
 @dataclass(frozen=True)
 class Shard:
-    """Part `index` of `count`, from 1. It takes every `count`-th pair."""
+    """One part of a run, which takes every `count`-th pair.
+
+    Parameters
+    ----------
+    index, count : int, default 1
+        This is part `index`, from 1, of `count`.
+    """
 
     index: int = 1
     count: int = 1
@@ -51,9 +57,16 @@ class Shard:
 
 
 class SequenceOutcome(NamedTuple):
+    """What one call of `SequenceRun.run` did.
+
+    Parameters
+    ----------
+    computed, kept : int
+        The pairs that it estimated, and those that an earlier run had finished.
+    """
+
     computed: int
     kept: int
-    """Pairs that an earlier run had finished."""
 
 
 class _Item(NamedTuple):
@@ -68,24 +81,49 @@ _Files = dict[Path, Content]
 
 @dataclass(frozen=True, eq=False)
 class SequenceRun:
-    """What goes into a folder. `settings` holds all that affects the results, as JSON values."""
+    """Any `Estimator` over consecutive frames, with a file for each pair.
+
+    Parameters
+    ----------
+    frames : Frames
+        In stereo, the left camera's.
+    folder : Path
+        Where the results and their record go.
+    settings : dict
+        All that affects the results, as JSON values. A run resumes only under the same.
+    mode : {"flow", "stereo", "affine", "defocus"}, default "flow"
+    suffix : str, optional
+        The results' extension, if not the mode's usual one.
+    both : bool, default False
+        Also write the backward results and the occlusion masks.
+    right : Frames, optional
+        In stereo, the right camera's.
+    ignore : ndarray, shape (H, W), optional
+        A mask of the frames' unscaled size, which the estimator gets as `ignore`.
+    confidence, lighting : str, optional
+        The extensions in which to write each pair's confidence and gain.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from flowkit.io.frames import Frames
+    >>> solver = flowkit.FilterFlow(preset="fast")
+    >>> run = SequenceRun(Frames("data/samples/flow"), Path("shot"), solver.describe())
+    >>> run.run(lambda: solver)
+    SequenceOutcome(computed=1, kept=0)
+    """
 
     frames: Frames
     folder: Path
     settings: Mapping[str, Any]
     mode: str = "flow"
     suffix: str | None = None
-    """The results' extension, if not the mode's usual one."""
     both: bool = False
     _: KW_ONLY
     right: Frames | None = None
-    """In stereo, the right camera's frames."""
     ignore: np.ndarray | None = None
-    """A mask of the frames' unscaled size, which the estimator gets as `ignore`."""
     confidence: str | None = None
-    """The extension in which to write each pair's confidence."""
     lighting: str | None = None
-    """The extension in which to write each pair's gain."""
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
@@ -115,10 +153,36 @@ class SequenceRun:
         at_once: int = 1,
         overlap: bool = True,
     ) -> SequenceOutcome:
-        """Estimate this shard's pairs. The estimator is made only once a pair needs it.
+        """Estimate the pairs and write their files. A pair without a match is written as unknown.
 
-        With `overlap`, other threads read and write. The estimator is called in order and from this
-        thread, unless it is to solve several pairs `at_once`. `notify` is told the space needed.
+        Parameters
+        ----------
+        make_estimator : callable
+            Gives the `Estimator`, once a pair needs it. A frame is the same array object in both
+            of its pairs, so the estimator can keep its features.
+        resume, overwrite : bool, default False
+            Keep the finished pairs; or remove another run's results and start afresh.
+        shard : Shard, optional
+            By default, every pair.
+        progress : callable, optional
+            Is called with a stage's name, the pairs done, and their total or None.
+        notify : callable, optional
+            Is told the disk space needed, in a sentence.
+        at_once : int, default 1
+            Pairs to solve together. At 1, the estimator is called in order, on this thread.
+        overlap : bool, default True
+            Read and write on other threads.
+
+        Returns
+        -------
+        SequenceOutcome
+
+        Raises
+        ------
+        InputError
+            If a frame is damaged, or the folder holds another run or files of the results' names.
+        RunError
+            If the disk cannot hold the results.
         """
         shard = shard or Shard()
         if overwrite and (resume or shard.count > 1):

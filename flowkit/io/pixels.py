@@ -30,7 +30,24 @@ def scaled_size(size: tuple[int, int], scale: float) -> tuple[int, int]:
 
 
 def shrunk(image: np.ndarray, scale: float) -> np.ndarray:
-    """Average over areas, to `scaled_size`. Integers keep their type; the rest become float32."""
+    """Shrink an image by averaging over areas, as `--scale` does.
+
+    Parameters
+    ----------
+    image : ndarray, shape (H, W) or (H, W, C)
+    scale : float
+        Above 0 and at most 1. The sides are rounded. At 1, `image` itself is returned.
+
+    Returns
+    -------
+    ndarray
+        Integers keep their type; the rest become float32.
+
+    Examples
+    --------
+    >>> shrunk(np.array([[0, 2, 4, 8], [0, 2, 4, 8]], np.uint8), 0.5)
+    array([[1, 6]], dtype=uint8)
+    """
     from PIL import Image
 
     if scale == 1:

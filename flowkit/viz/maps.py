@@ -85,7 +85,32 @@ def map_scale(name: str, values: np.ndarray) -> Scale:
 def map_picture(
     name: str, values: np.ndarray, *, scale: Scale | None = None, legend: bool = True
 ) -> np.ndarray:
-    """Draw a "confidence", "blur" or "gain" map as (H, W, 3) uint8. Unknown pixels are black."""
+    """Draw a map that comes with a result.
+
+    Parameters
+    ----------
+    name : {"confidence", "blur", "gain"}
+    values : ndarray, shape (H, W)
+        NaN is drawn black.
+    scale : flowkit.viz.colours.Scale, optional
+        `Scale(low, high)`; a gain's is in stops. By default it suits the values.
+    legend : bool, default True
+        Without it, the picture has the map's size.
+
+    Returns
+    -------
+    ndarray, shape (rows, columns, 3), uint8
+
+    Raises
+    ------
+    InputError
+        If `values` is flow, or a confidence outside 0 to 1.
+
+    Examples
+    --------
+    >>> map_picture("confidence", np.ones((40, 60)), legend=False).shape
+    (40, 60, 3)
+    """
     own = map_scale(name, values)
     style, scale = MAP_STYLES[name], scale or own
     picture = ramp_colours(style.spread(values), scale, style.ramp)

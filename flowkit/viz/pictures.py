@@ -28,18 +28,41 @@ _GUTTER = 6
 
 @dataclass(frozen=True, eq=False)
 class Pictures:
-    """The ways to draw one flow or disparity field. Some need its truth or its two images."""
+    """The ways to draw one flow or disparity field.
+
+    Each style is also a method without arguments: `colour`, `arrows`, `error`, `warp`, `overlay`
+    and `panels`.
+
+    Parameters
+    ----------
+    field : ndarray, shape (H, W, 2) or (H, W)
+        Flow or disparity, in pixels. NaN is drawn black.
+    truth : ndarray, optional
+        Of the same shape. `error` needs it.
+    images : sequence of ndarray, optional
+        The first image, or both. `warp` and `overlay` need both.
+    visible : ndarray, shape (H, W), bool, optional
+        The error map is dimmed where this is false.
+    scale : flowkit.viz.colours.Scale, optional
+        `Scale(low, high)`, in pixels. By default the truth's, else the field's own.
+    legend : bool, default True
+        Without it, a single picture has the field's size.
+    confidence : ndarray, shape (H, W), optional
+        In the panels, it takes the place of the arrows.
+
+    Examples
+    --------
+    >>> Pictures(np.ones((40, 60, 2), np.float32), legend=False).draw("colour").shape
+    (40, 60, 3)
+    """
 
     field: np.ndarray
     truth: np.ndarray | None = None
     images: Sequence[np.ndarray] | None = None
-    """The first image, or both."""
     visible: np.ndarray | None = None
     scale: Scale | None = None
-    """By default the truth's, else the field's own."""
     legend: bool = True
     confidence: np.ndarray | None = None
-    """In the panels, it takes the place of the arrows."""
 
     def __post_init__(self) -> None:
         if self.truth is not None:
@@ -51,6 +74,21 @@ class Pictures:
             )
 
     def draw(self, style: str) -> np.ndarray:
+        """Draw the field.
+
+        Parameters
+        ----------
+        style : {"colour", "arrows", "error", "warp", "overlay", "panels"}
+
+        Returns
+        -------
+        ndarray, shape (rows, columns, 3), uint8
+
+        Raises
+        ------
+        InputError
+            If the style needs a truth or images that were not given.
+        """
         check_choice("the style", style, STYLES)
         return getattr(self, style)()
 
