@@ -11,7 +11,7 @@ from flowkit.core.errors import InputError
 from flowkit.core.samples import INTERPOLATIONS, Plane, joined, split
 from flowkit.imageops.geometry import HORIZON, square
 from flowkit.imageops.jit import Workers, helper, kernel
-from flowkit.imageops.simd import LANES, cast, least, ramp, read, spread, store, total, where
+from flowkit.imageops.simd import LANES, cast, least, load, ramp, read, spread, store, total, where
 
 _BAND = 32
 """Rows that are resampled and then rounded together, while they are in the cache."""
@@ -98,9 +98,10 @@ class Warp:
         if samples.ndim == 3:
             return np.dstack([self(band, interpolation, fill) for band in plane.bands()])
         matrix = np.linalg.solve(plane.to_pixels, square(self.matrix) @ plane.to_pixels)
-        matrix, flow = np.ascontiguousarray(matrix), np.empty((0, 0, 2), np.float32)
+        matrix, flow = np.ascontiguousarray(matrix), np.empty((0, 2, 0), np.float32)
         if self.flow is not None:
-            flow = self.flow[:: plane.steps[1], :: plane.steps[0]] / np.array(plane.steps, "f4")
+            flow = self.flow[:: plane.steps[1], :: plane.steps[0]].swapaxes(1, 2)
+            flow = flow if max(plane.steps) == 1 else flow / np.array(plane.steps, "f4")[:, None]
             flow = np.require(flow, np.float32, ["C", "W"])
         fill = plane.blank if fill is None else fill
 
@@ -120,8 +121,9 @@ class Warp:
         if name == "nearest" or plane.indexed or whole:
             return nearest()
         narrow = samples.itemsize <= 2 and samples.dtype.kind in "ui"
-        if name == "cubic" and narrow and not flow.size and plane.no_data is None:
-            out = warped(samples, matrix, Workers(1), shape, None if self.repeat_edge else fill)
+        if name == "cubic" and narrow and plane.no_data is None and np.isfinite(flow.sum()):
+            outside = None if self.repeat_edge else fill
+            out = warped(samples, matrix, Workers(1), shape, outside, flow if flow.size else None)
             return out if plane.limit is None else np.minimum(out, plane.limit, out=out)
         values = samples.astype("f4" if np.can_cast(samples.dtype, "f4") else "f8")
         if plane.no_data is not None:
@@ -182,7 +184,7 @@ def _sample(
         for column in range(out.shape[1]):
             x, y = float(column), float(row)
             if len(flow):
-                x, y = x + flow[row, column, 0], y + flow[row, column, 1]
+                x, y = x + flow[row, 0, column], y + flow[row, 1, column]
             scale = 1 / max(g * x + h * y + i, HORIZON)
             x, y = (a * x + b * y + c) * scale, (d * x + e * y + f) * scale
             shown = -0.5 <= x <= last_x + 0.5 and -0.5 <= y <= last_y + 0.5
@@ -214,14 +216,16 @@ def warped(
     workers: Workers,
     shape: tuple[int, ...] | None = None,
     fill: float | None = 0,
+    flow: np.ndarray | None = None,
 ) -> np.ndarray:
     """An image at `matrix @ (x, y, 1)`, for each pixel of `shape`, by default its own.
 
     This is the quick case of `Warp`: Keys' cubic with a = −½, in float32. The type is kept.
-    Beyond the image lies `fill`, or for None its edge. A NaN spreads to 4×4 pixels.
+    Beyond the image lies `fill`, or for None its edge. A NaN spreads to 4×4 pixels. A finite
+    (h, 2, w) float32 `flow` is added to (x, y) first.
     """
     if image.ndim == 3:
-        return np.dstack([warped(one.T, matrix, workers, shape, fill) for one in image.T])
+        return np.dstack([warped(one.T, matrix, workers, shape, fill, flow) for one in image.T])
     height, width = (shape or image.shape)[:2]
     out, plane = np.empty((height, width), image.dtype), np.require(image, np.float32, ["C", "W"])
     matrix = square(matrix)
@@ -230,7 +234,7 @@ def warped(
         band = np.empty((_BAND, width), np.float32)
         for top in range(start, stop, _BAND):
             values = band[: stop - top]
-            resample(plane, matrix, 0, top, fill is None, float(fill or 0), values)
+            resample(plane, matrix, 0, top, fill is None, float(fill or 0), values, flow)
             out[top : top + len(values)] = _rounded(values, image.dtype)
 
     workers.run(rows, height, least=_BAND)
@@ -264,6 +268,7 @@ def resample(
     repeat_edge: bool,
     fill: float,
     out: np.ndarray,
+    flow: np.ndarray | None = None,
 ) -> None:
     """Fill `out`, whose first pixel is (left, top), from an (H, W) float32 plane.
 
@@ -278,10 +283,12 @@ def resample(
         y = top + row
         for column in range(0, out.shape[1], LANES):
             x = left + column
-            depth = g * x + h * y + i
-            scale = 1 / max(steps * g + depth, HORIZON)
-            at_x = (steps * a + (a * x + b * y + c)) * scale
-            at_y = (steps * d + (d * x + e * y + f)) * scale
+            u, v = steps, steps * 0
+            if flow is not None:
+                u, v = u + load(flow, (y, 0, x)), load(flow, (y, 1, x))
+            scale = 1 / max(u * g + v * h + (g * x + h * y + i), HORIZON)
+            at_x = (u * a + v * b + (a * x + b * y + c)) * scale
+            at_y = (u * d + v * e + (d * x + e * y + f)) * scale
             shown = (at_x >= -0.5) & (at_x <= width - 0.5) & (at_y >= -0.5) & (at_y <= height - 0.5)
             wanted = (shown | (lanes < LANES * repeat_edge)) & (lanes < out.shape[1] - column)
             at_x, at_y = min(max(at_x, 0), width - 1), min(max(at_y, 0), height - 1)
