@@ -112,14 +112,15 @@ def _fitted(
     fitted = median(flow)
     for stiffness in _STIFFNESS:
         misses = np.square(flow - fitted).sum(axis=1)
-        agreement = 1 / (1 + misses / (6 * median(misses) + 1e-8))
-        weighted = basis.T * (votes * agreement**2 / np.mean(votes * agreement**2))
+        weights = votes / (1 + misses / (6 * median(misses) + 1e-8)) ** 2
+        weighted = basis.T * (weights / weights.mean())
         mesh = np.linalg.solve(weighted @ basis + stiffness * bending, weighted @ flow)
         fitted = basis @ mesh
     if median(misses) > 0.2**2:
         return None
     mesh = (mesh * 2 * half / shape[::-1]).T.reshape(2, NODES, NODES)
-    return mesh.astype(np.float32), agreement.reshape(shape)
+    # Parallax keeps its trust, or an overlay, which has no noise, would outvote the scene.
+    return mesh.astype(np.float32), 1 / (1 + (misses.reshape(shape) / 0.1**2) ** 2)
 
 
 @lru_cache(1)

@@ -169,6 +169,16 @@ def test_a_passing_thing_that_fills_most_of_the_picture_leaves_a_still_camera_un
     assert aligned.transforms.zoom == 1
 
 
+def test_a_panel_does_not_take_over_while_the_camera_rests():
+    rng = np.random.default_rng(0)
+    jolts = rng.normal(0, 2, (20, 2, 1, 1))
+    jolts[5:12] = 0
+    frames = filmed(GRID + jolts) + rng.normal(0, 5, (20, 144, 192))
+    frames[..., :50] = texture(1)[:144, :50]
+    centres = align(frames, to="smooth", threads=1).transforms.matrices @ [95.5, 71.5, 1]
+    assert np.abs(np.diff(centres[:, :2] + jolts[..., 0, 0], 2, axis=0)).max() < 0.4
+
+
 @pytest.mark.parametrize("max_zoom", [1, 1.01, 1.08])
 def test_no_edge_comes_into_view(max_zoom):
     rng = np.random.default_rng(0)
