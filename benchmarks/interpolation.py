@@ -22,11 +22,14 @@ FFMPEG = ["ffmpeg", "-v", "error", "-y", "-threads", "1"]
 
 def usage(*command: object) -> tuple[float, float]:
     """A command's CPU seconds and peak megabytes."""
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"failed: {command}")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+    # A child starts with its parent's peak, so a small process stands between.
+    code = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"""
+    said = subprocess.check_output([sys.executable, "-c", code, *map(str, command)])
+    seconds, megabytes = map(float, said.split())
+    return seconds, megabytes
 
 
 def middlebury() -> Iterator[list[Path]]:
