@@ -24,7 +24,7 @@ _OLDEST, _FIRST_SIGHTS = 32, 6
 """Kept are frames at spans that double up to this, and this many where points were first seen."""
 _LINK_COST = 0.05
 """In nats: what a link costs however confident, since errors within a pixel add up too."""
-_NEAR, _FAR = (0.02, 0.16), (0.8, 0.05)
+_NEAR, _FAR = (0.02, 0.16), (0.6, 0.05)
 """The least confidence, and the greatest change of colour as a share of the range: of a link to
 the previous frame, and of a longer one, which easily takes the background for a thin object."""
 _DRIFT, _OVERRULING = 3.0, 0.95
