@@ -33,10 +33,7 @@ def blended(
 ) -> np.ndarray:
     """The samples of one plane at that time, in its type. `layers` are the motion's."""
     a, b, (across, down) = first.samples, second.samples, first.steps
-    if a.ndim == 3:
-        bands = zip(first.bands(), second.bands(), strict=True)
-        return np.dstack([blended(*pair, at, layers, motion, keep_grain) for pair in bands])
-    if first.discrete and second.discrete:
+    if first.discrete or second.discrete:
         return _nearest(first, second, layers[0], motion.cell)
     if np.array_equal(a, b):
         return a
@@ -47,10 +44,8 @@ def blended(
     low, high = np.fmin.reduce(pair, None), np.fmax.reduce(pair, None)
     faded = pair[0] + pair.dtype.type(at) * (pair[1] - pair[0])
     fixed = np.isnan(pair).all(axis=0)
-    if (
-        overlay := motion.overlay
-    ) is not None:  # What lies under it is missing, as far as motion goes.
-        overlay = overlay[::down, ::across]
+    overlay = None if motion.overlay is None else motion.overlay[::down, ::across]
+    if overlay is not None:  # What lies under it is missing, as far as motion goes.
         np.copyto(pair, np.nan, where=overlay)
     values = _moved(pair, layers, motion.cell / across, motion.cell / down)
     if keep_grain and (unit := high - low) > 0:
@@ -148,7 +143,7 @@ def _blend(
                 cell = read(layers, (layer, row, column, 0), 8)
                 if cell[4] + cell[5] == 0:
                     break
-                soft = int(cell[6] * (_SOFTNESSES - 1) + 0.5)
+                soft = min(max(int(cell[6] * (_SOFTNESSES - 1) + 0.5), 0), _SOFTNESSES - 1)
                 for side in range(2):
                     at_x = int((x + cell[2 * side] * across) * _PHASES + 0.5)
                     at_y = int((y + cell[2 * side + 1] * down) * _PHASES + 0.5)

@@ -95,9 +95,11 @@ class PairMotion:
         _, height, width, _ = self._cells.shape
         splats, time = np.zeros_like(self._cells), np.float32(at)
         _splat(self._cells, time, splats)
-        for splat in splats:
-            holes = splat[..., _COUNT] == 0
-            splat[holes] = splat.reshape(-1, 8)[closest_marked(~holes)[holes]]
+        for splat, cells in zip(splats, self._cells, strict=True):
+            if (holes := splat[..., _COUNT] == 0).all():
+                splat[:] = cells
+            else:
+                splat[holes] = splat.reshape(-1, 8)[closest_marked(~holes)[holes]]
         scale = max((height * width / (480 * 854)) ** 0.5, 1 / self.cell)
         offsets = np.rint(_OFFSETS * scale).astype(np.int64)
         costs = np.empty((len(offsets), height, width), np.float32)
@@ -203,7 +205,6 @@ def _splat(cells: np.ndarray, time: float, out: np.ndarray) -> None:
     for side, y, x in np.ndindex(cells.shape[:3]):
         sums = read(out, (side, y, x, 0), 8)
         write(out, (side, y, x, 0), sums / max(sums[_COUNT], 1e-20))
-        out[side, 0, 0, _COUNT] = 1  # So that holes always have a neighbour.
 
 
 @kernel

@@ -96,6 +96,8 @@ def between(
     first: Sequence[Plane], second: Sequence[Plane], motion: PairMotion, at: float, keep_grain: bool
 ) -> list[np.ndarray]:
     """The samples of each plane at that time."""
-    layers = motion.layers(at)
-    pairs = zip(first, second, strict=True)
-    return [blended(*pair, at, layers, motion, keep_grain) for pair in pairs]
+    layers, finest = motion.layers(at), min(plane.steps for plane in first)
+    return [  # Subsampled chroma has no grain that shows.
+        blended(one, other, at, layers, motion, keep_grain and one.steps == finest)
+        for one, other in zip(first, second, strict=True)
+    ]

@@ -29,7 +29,7 @@ _NEAR, _FAR = (0.02, 0.16), (0.6, 0.05)
 the previous frame, and of a longer one, which easily takes the background for a thin object."""
 _DRIFT, _OVERRULING = 3.0, 0.95
 """Pixels by which a long link may move a visible point, and the confidence to move it farther."""
-_TURNED = 0.06
+_ROTATED = 0.06
 """A rotation in radians, or a zoom, beyond which matching is quicker once it is undone."""
 _FLASH, _PATIENCE = 2, 60
 """Frames: the longest flash that is no cut, and the longest wait for a hidden point of a grid."""
@@ -68,7 +68,7 @@ class _Kept:
     """2×2: the camera's rotation and zoom from this frame to the latest."""
     exposure: float = 1
     success: float = 1
-    """The share of the promised gain that it gave when last matched, which recovers in time."""
+    """The share of the visible points for which its last link held, which recovers in time."""
 
 
 class Tracker:
@@ -77,8 +77,6 @@ class Tracker:
     def __init__(self, estimator: Estimator) -> None:
         self._estimator, self._kept, self._state = estimator, list[_Kept](), np.zeros(0, _STATE)
         self._seeded, self._range = 0, 1.0
-        self.matched = True
-        """Whether the last frame had anything in common with the one before."""
 
     def __len__(self) -> int:
         return len(self._state)
@@ -127,9 +125,8 @@ class Tracker:
         small[np.isinf(small)] = np.nan
         if not len(self):
             finite = small[np.isfinite(small)]
-            self._kept = [
-                _Kept(0, image, small, np.zeros((0, 2), "f4"), np.zeros(0, "f4"), np.eye(2))
-            ]
+            nowhere = np.zeros((0, 2), np.float32)
+            self._kept = [_Kept(0, image, small, nowhere, nowhere[:, 0], np.eye(2))]
             self._range = (finite.size and np.ptp(np.percentile(finite[::7], [0.1, 99.9]))) or 1
             return
         last, state = self._kept[-1], self._state
@@ -137,7 +134,7 @@ class Tracker:
             last, step=last.step + 1, image=image, small=small, linear=np.eye(2), success=1
         )
         now.positions, now.costs = last.positions + state["velocity"], last.costs + np.inf
-        self.matched = self._link(last, now) is not None
+        is_cut = self._link(last, now) is None
         self._relink(now)
         visible = np.isfinite(now.costs)
         both = visible & np.isfinite(last.costs)
@@ -148,7 +145,7 @@ class Tracker:
         colours = np.nan_to_num(self._colours(now, now.positions) - state["colour"])
         state["colour"] += 0.1 * colours * visible[:, None]
         state["sightings"] += both
-        if not self.matched:
+        if is_cut:
             state["ends"] = np.minimum(state["ends"], now.step + _FLASH)
         state["ends"][visible & (state["ends"] >= 0)] = np.inf
         origins = np.isfinite([kept.positions[:, 0] for kept in self._kept]).argmax(axis=0)
@@ -187,7 +184,7 @@ class Tracker:
         start, linear = kept.positions[chosen], kept.linear
         first, second = (frame.image if scale == 1 else frame.small for frame in (kept, now))
         shift = np.zeros(2)
-        if _TURNED < np.abs(linear - np.eye(2)).max() < 4:
+        if _ROTATED < np.abs(linear - np.eye(2)).max() < 4:
             shift = np.median(now.positions[chosen] - start @ linear.T, axis=0)
             matrix = np.c_[linear, (shift + (linear.sum(axis=1) - 1) * (scale - 1) / 2) / scale]
             second = np.dstack(
@@ -234,6 +231,7 @@ class Tracker:
         seen = np.isfinite([kept.costs[alive] for kept in self._kept])
         firsts = np.bincount(seen.argmax(axis=0), minlength=len(seen))
         wanted = {*np.argsort(-firsts)[: min(_FIRST_SIGHTS, np.count_nonzero(firsts))].tolist()}
+        # A step that is a multiple of 2^k stays for 2^(k + 1) frames.
         self._kept = [
             kept
             for index, kept in enumerate(self._kept)

@@ -51,6 +51,12 @@ def test_the_ends_a_still_scene_and_a_cut_are_exact():
     assert np.array_equal(interpolate(first, other, 0.6), other)
 
 
+@pytest.mark.parametrize("shift", [(70, -50), (400, 0)])
+def test_corners_that_neither_image_shows_are_filled(shift):
+    found = interpolate(view(0), view(9), estimator=Known(shift, np.negative(shift)))
+    assert found.min() >= min(view(0).min(), view(9).min())
+
+
 def test_labels_move_and_gain_no_value():
     def labels(x):
         return (
