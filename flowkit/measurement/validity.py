@@ -19,7 +19,9 @@ _OUTLIER = 4
 _LEAST_JUMP = 0.1
 """Pixels. A smaller third difference of the nodes is no crack, however smooth the rest is."""
 _LEAST_ISLAND = 30
-"""Cells. A smaller patch, about one window, can correlate by chance."""
+"""Cells that correlate clearly. A patch with fewer, about one window, can be chance."""
+_CLEAR = 0.75
+"""The share of the median correlation that a right match keeps."""
 _BLEED = 2
 """Cells over which a basis function carries the evidence from beside a hole or a crack."""
 
@@ -56,14 +58,15 @@ def failed_cells(spline: FittedSpline) -> tuple[np.ndarray, float]:
     noise = np.exp(local_mean(np.log(fit.noise), 0.7))
     excess = noise / (_OUTLIER * np.median(noise[~unmatched]))
     bent = third > max(_OUTLIER * np.median(third[~unmatched]), _LEAST_JUMP)
-    torn = excess * (bent & ((fourth > second) | (narrow < 0.75 * middle)))
+    torn = excess * (bent & ((fourth > second) | (narrow < _CLEAR * middle)))
     # A crack goes on where half as much shows it, as an edge does for Canny.
     seeds = ndimage.binary_propagation(torn > 1, mask=torn > 0.5)
     seeds |= unmatched & (fit.pixels[CELLS] > area / 2)
     failed = ndimage.binary_dilation(seeds, iterations=_BLEED) | unmatched
     islands, _ = ndimage.label(~failed)
-    failed |= np.bincount(islands.ravel())[islands] < min(_LEAST_ISLAND, failed.size / 4)
-    return failed, float(np.mean(seeds & (narrow < 0.75 * middle) & (excess > 0.5)))
+    clear = np.bincount(islands.ravel(), (wide > _CLEAR * middle).ravel())
+    failed |= clear[islands] < min(_LEAST_ISLAND, failed.size / 4)
+    return failed, float(np.mean(seeds & (narrow < _CLEAR * middle) & (excess > 0.5)))
 
 
 def flags(

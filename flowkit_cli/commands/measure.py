@@ -14,6 +14,8 @@ from flowkit_cli.terminal import ProgressBar, announcing_compilation, print_json
 
 SCHEMA = "flowkit.measure/1"
 _SUFFIXES = [f".{name}" for name in get_args(Format)]
+_OTHER_FILES = ".flo", ".hdf5", ".json", ".mat", ".npy", ".png", ".txt", ".vti", ".xlsx"
+"""Endings that ask for a file, and would surprise as a folder's name."""
 
 
 def command(
@@ -73,6 +75,8 @@ def command(
     )
     is_file = output.suffix.lower() in _SUFFIXES and not output.is_dir()
     suffix = output.suffix.lower() if is_file else f".{file_format or 'csv'}"
+    if output.suffix.lower() in _OTHER_FILES and not output.is_dir():
+        raise InputError(f"{output}: name a folder, or a file that ends in {', '.join(_SUFFIXES)}")
     if file_format and suffix != f".{file_format}":
         raise InputError(f"{output}: its extension contradicts --format {file_format}")
     if second:

@@ -134,6 +134,7 @@ def test_nothing_of_the_users_is_replaced(cli, tmp_path):
     [
         (["--pairs", "double"], "twos"),
         (["--ignore", "none.png"], "none.png"),
+        (["-o", "out.flo"], "ends in .csv"),
         (["--pixel-size", "0.1"], "--pixel-size needs a number and a unit"),
         (["--pairs", "reference", "--dt", "1s"], "--dt"),
     ],
@@ -141,5 +142,5 @@ def test_nothing_of_the_users_is_replaced(cli, tmp_path):
 def test_bad_requests_are_refused(cli, tmp_path, options, message):
     for index in range(3):
         save(tmp_path / f"in/{index}.png", np.zeros(SHAPE, np.uint8))
-    outcome = cli("measure", "in", "-o", "out", *options)
+    outcome = cli("measure", "in", *([] if "-o" in options else ["-o", "out"]), *options)
     assert (outcome.code, message in outcome.err) == (2, True)

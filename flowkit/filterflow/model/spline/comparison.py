@@ -47,7 +47,8 @@ class SplineComparison:
     def __init__(self, images: Images, start: np.ndarray, grid: NodeGrid, workers: Workers) -> None:
         self._grid, self._workers = grid, workers
         first, self._second = luma(images.first)[None], Spline(luma(images.second)[None], workers)
-        noise = noise_sigma(self._second.warp(start) - first) ** 2 / 2
+        warped = self._second.warp(start := np.ascontiguousarray(start, np.float32))
+        noise = noise_sigma(warped - first) ** 2 / 2
         for blur in _BLURS:
             self.blur, self._first = blur, blurred(first, blur, workers)[0]
             energy = np.square(self._first[::8, 2:] - self._first[::8, :-2]).mean() / 2
@@ -65,16 +66,14 @@ class SplineComparison:
             self._usable[k, radius:-radius, radius:-radius] = True
             if images.ignored:
                 self._usable[k] &= ~ndimage.maximum_filter(images.ignored[k], 2 * radius + 1)
-        self._light: np.ndarray | None = None
+        self._light = np.zeros((2, *grid.nodes), np.float32)
+        self._light[0] = 1
+        self._sums(start, blurred(warped, self.blur, workers)[0])
 
     def at(self, nodes: np.ndarray) -> NodeFit:
         grid, flow = self._grid, self._grid.values(nodes)
         # Blurring after the warp treats both images alike under any stretch.
         second = blurred(self._second.warp(flow), self.blur, self._workers)[0]
-        if self._light is None:
-            self._light = np.zeros((2, *grid.nodes), np.float32)
-            self._light[0] = 1
-            self._sums(flow, second)
         xx, xy, yy, along_x, along_y, noise, energy, apart, count = self._sums(flow, second)
         correlation = np.array([xx, xy, yy]) / (energy + apart + _LEAST_NOISE * count + 1e-30)
         xx, yy = xx.clip(0), yy.clip(0)
