@@ -153,6 +153,16 @@ def speed(targets: Targets, folder: Path) -> None:
     targets.at_most("Stabilisation's time over vidstab's", own[0] / peer[0], 1)
 
 
+def draw() -> None:
+    """The picture in `docs/stabilise.md`, from the repository's root."""
+    source = Path("data/footage/shaky.mp4")
+    with tempfile.TemporaryDirectory() as name:
+        ours(source, output := Path(name, "steady.mp4"))
+        slits = [np.array([one.read()[40] for one in Frames(video)]) for video in (source, output)]
+    picture = np.hstack([slits[0], np.full_like(slits[0][:, :4], 255), slits[1]])
+    cv2.imwrite("docs/images/stabilise.jpg", picture.repeat(4, axis=0)[..., ::-1])
+
+
 def stabilisation(targets: Targets) -> None:
     if not shutil.which("ffmpeg"):
         print("Stabilisation is left out: it needs an ffmpeg with vidstab.")

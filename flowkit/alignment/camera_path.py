@@ -119,8 +119,10 @@ def _fitted(
     if median(misses) > 0.2**2:
         return None
     mesh = (mesh * 2 * half / shape[::-1]).T.reshape(2, NODES, NODES)
-    # Parallax keeps its trust, or an overlay, which has no noise, would outvote the scene.
-    return mesh.astype(np.float32), 1 / (1 + (misses.reshape(shape) / 0.1**2) ** 2)
+    # Parallax, which grows with the camera's speed, keeps its trust. Else an overlay, which has
+    # no noise, would come to outvote the scene.
+    tolerance = 6 * median(misses) + min(np.square(fitted).mean(), 0.1**2) + 1e-8
+    return mesh.astype(np.float32), 1 / (1 + (misses.reshape(shape) / tolerance) ** 2)
 
 
 @lru_cache(1)

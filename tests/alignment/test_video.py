@@ -158,11 +158,13 @@ def test_the_field_takes_out_a_rolling_shutter():
     assert by_field < 0.06 < rigidly / 3
 
 
-def test_a_passing_thing_that_fills_most_of_the_picture_leaves_a_still_camera_untouched():
-    frames, truck = filmed([GRID] * 60), texture(1)
-    for t, frame in enumerate(frames):
-        covered = (4 * t - 140 <= GRID[0]) & (GRID[0] < 4 * t) & (GRID[1] > 20)
-        frame[covered] = truck[:144, 250 - 4 * t : 442 - 4 * t][covered]
+@pytest.mark.parametrize(("start", "speed"), [(0, 4), (80, 0.5)])
+def test_a_thing_that_comes_to_fill_the_picture_leaves_a_still_camera_untouched(start, speed):
+    fronts = start + speed * np.arange(60)
+    frames, trucks = filmed([GRID] * 60), filmed([(GRID[0] + 200 - x, GRID[1]) for x in fronts], 1)
+    for frame, truck, front in zip(frames, trucks, fronts, strict=True):
+        covered = (front - 140 <= GRID[0]) & (GRID[0] < front) & (GRID[1] > 20)
+        frame[covered] = truck[covered]
     frames += np.random.default_rng(0).normal(0, 2, frames.shape)
     aligned = align(frames, to="smooth", threads=1)
     np.testing.assert_array_equal(aligned.frames, frames)
