@@ -6,14 +6,9 @@ from flowkit.imageops.jit import Workers, kernel
 from flowkit.imageops.simd import LANES, cast, load, pick, ramp, read, store, weave, write
 from flowkit.imageops.tone import UNCHANGED, Tone
 
-_CATMULL_ROM = np.float32(
-    [[-0.5, 1.5, -1.5, 0.5], [1, -2.5, 2, -0.5], [-0.5, 0, 0.5, 0], [0, 1, 0, 0]]
-).repeat(4, axis=1)
+_CATMULL_ROM = np.array([[-1, 3, -3, 1], [2, -5, 4, -1], [-1, 0, 1, 0], [0, 2, 0, 0]]) / 2
 """The four taps' weights as polynomials in the fraction of a pixel, highest power first."""
-_O_MOMS = (
-    np.float32([[-7, 21, -21, 7], [21, -42, 21, 0], [-22, 3, 18, 1], [8, 26, 8, 0]]).repeat(4, 1)
-    / 42
-)
+_O_MOMS = np.array([[-7, 21, -21, 7], [21, -42, 21, 0], [-22, 3, 18, 1], [8, 26, 8, 0]]) / 42
 """The same for the cubic of least error (Blu, Thévenaz and Unser, 2001), without its prefilter."""
 SMOOTH_BLUR = 0.6513
 """Pixels: the σ whose three taps are that cubic's at a whole pixel, 4 13 4."""
@@ -29,7 +24,7 @@ class Sampler:
     def __init__(
         self, planes: np.ndarray, workers: Workers, tone: Tone = UNCHANGED, *, smooth: bool = False
     ) -> None:
-        self._cubic = _O_MOMS if smooth else _CATMULL_ROM
+        self._cubic = (_O_MOMS if smooth else _CATMULL_ROM).astype(np.float32).repeat(4, axis=1)
         self._channels, height, width = planes.shape
         self._pixels = np.empty((height + 3, width + 3, 4), np.float32)
         self._workers = workers

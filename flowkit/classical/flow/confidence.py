@@ -80,8 +80,8 @@ def cues(dense: DenseFlow, workers: Workers) -> np.ndarray:
         ],
         np.float32,
     )
-    floors = np.float32([0.03, 0.03, 0.002, 0.002, 0.05, 0.02, 0.1, 0.3, 0.01, 0.001, 0.02])
-    floors = floors[:, None, None]
+    least = 0.03, 0.03, 0.002, 0.002, 0.05, 0.02, 0.1, 0.3, 0.01, 0.001, 0.02
+    floors = np.array(least, np.float32)[:, None, None]
     wide = blurred(local, 3.5, workers)
     logs = workers.both(
         lambda: np.log1p(blurred(local, 0.8, workers) / floors), lambda: np.log1p(wide / floors)

@@ -23,11 +23,13 @@ of noise σ adds to it. Anything from 0.6 to 0.7 does about as well."""
 _CRISP = 0.88
 """A mean match weight. Above it, what looks like noise or blocks is texture, as of particles."""
 _MILD_NOISE = 0.015
-"""A σ, of the range. The stages' own floors allow for less, and JPEG's blocks can stay."""
+"""A σ, of the range. The stages' own floors already allow for less noise than this."""
 _BLOCK_NOISE = 5.0
 """The noise σ that a unit of blockiness amounts to."""
 _WELL_ALIGNED, _DOUBTFUL, _FEW_MATCHES = 0.7, 0.45, 0.25
 """Match scores: no rotation can be hidden; one may be, at a reduced size; too few to fit one to."""
+_FITTED_SEEDS, _SCATTER = 600, 0.08
+"""Seeds, which are plenty for a matrix, and the share of the picture by which they may miss it."""
 _ROTATION, _ZOOM = np.radians(8), 1.2
 """Radians, and a factor: the most that descriptors tolerate."""
 
@@ -78,14 +80,15 @@ def _global_motions(found: Correspondence, job: Job, preset: FlowPreset) -> list
     # At a reduced size, a grid of round things also matches its own rotated copy.
     if not rough or (found.damaged and match_score < _DOUBTFUL):
         level = matching_level(job.first.shape[1:], preset.skipped_levels)
-        planes = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
-        rough = matched_matrices(*(Pyramid(plane, None, job.workers) for plane in planes))[:1]
+        one, other = (view.image(level).mean(axis=0, keepdims=True) for view in found[:2])
+        pyramids = Pyramid(one, None, job.workers), Pyramid(other, None, job.workers)
+        rough = matched_matrices(*pyramids)[:1]
     return [resizing(2.0**level) @ matrix @ resizing(0.5**level) for matrix in rough]
 
 
 def _followed_motion(matches: Matches) -> list[np.ndarray]:
     """None where the matches scatter, as between round things that look alike at any rotation."""
-    step = max(1, round((matches.weights.size / 600) ** 0.5))  # That many seeds are plenty.
+    step = max(1, round((matches.weights.size / _FITTED_SEEDS) ** 0.5))
     seeds = np.s_[..., ::step, ::step]
     # These lie a little off their true places, which alters no rotation or zoom.
     some = Matches(matches.flow[seeds], matches.weights[seeds], matches.stride * step)
@@ -93,7 +96,7 @@ def _followed_motion(matches: Matches) -> list[np.ndarray]:
     if not len(weights):
         return []
     matrix, misses = robust_matrix(sources / 1, targets, weights, rounds=3)
-    return [matrix] if np.quantile(misses, 0.75) < 0.08 * np.ptp(sources) else []
+    return [matrix] if np.quantile(misses, 0.75) < _SCATTER * np.ptp(sources) else []
 
 
 def _at_best_size(

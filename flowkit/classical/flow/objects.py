@@ -22,7 +22,7 @@ _RADIUS = 128
 _SIZE = 32
 """Pixels: the side of the largest object that one search covers."""
 _PIXELS_A_SEARCH = 30_000
-"""One more search for each this many pixels keeps them to a twentieth of the solver's time."""
+"""One more search for each this many pixels keeps them under a tenth of the solver's time."""
 _BETTER = 2.0
 """The factor by which a new match must beat both the flow so far and every other place."""
 
@@ -30,7 +30,7 @@ _BETTER = 2.0
 def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
     """Change the field wherever a patch with a high residual clearly fits somewhere else."""
     residual = refiner.mismatch(field.flow)
-    (height, width), places = residual.shape, np.indices(residual.shape, sparse=True)
+    height, width = residual.shape
     cells = blurred(halved(halved(residual[None], workers), workers), 1.0, workers)[0]
     flow = field.flow[:, ::_CELL, ::_CELL] / _CELL
     stays = ~leaving(flow)
@@ -41,7 +41,7 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
     unexplained.put(np.ravel_multi_index((y[fits], x[fits]), cells.shape, mode="clip"), 0)
     cells *= stays
     for _ in range(6 + residual.size // _PIXELS_A_SEARCH):
-        i, j = np.unravel_index(cells.argmax(), cells.shape)
+        i, j = divmod(int(cells.argmax()), cells.shape[1])
         if (peak := cells[i, j]) < high:
             return
         cells[_around(i, j, _SIZE // 2 // _CELL)] = 0
@@ -52,13 +52,13 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
             continue
         if shift := _best_shift(refiner.pair, points, field.flow, residual, unexplained):
             first, second = refiner.pair
-            box = _around(*points.mean(axis=0).astype(int), _SIZE)
-            y, x = (np.broadcast_to(at, residual.shape)[box] for at in places)
+            i, j = points.mean(axis=0).astype(int)
+            rows, columns = _around(i, j, _SIZE)
+            y, x = np.meshgrid(range(height)[rows], range(width)[columns], indexing="ij")
             to_y, to_x = np.clip(y + shift[1], 0, height - 1), np.clip(x + shift[0], 0, width - 1)
             new = mismatch(first[:, y, x].copy(), second[:, to_y, to_x].copy(), workers)
-            gain = (residual[box] - _BETTER * new - high / 8) / (
-                residual[box] + _BETTER * new + high
-            )
+            old = residual[rows, columns]
+            gain = (old - _BETTER * new - high / 8) / (old + _BETTER * new + high)
             # Ground that the object has covered may fit too, but it lands where all is explained.
             gain = np.minimum(gain, unexplained[to_y // _CELL, to_x // _CELL])
             taken = blurred(gain[None], 2.0, workers)[0] > 0
@@ -79,7 +79,7 @@ def _best_shift(
     left, top = np.rint(flow[:, y, x].mean(axis=1)).astype(int) - _RADIUS
     costs = np.full((2 * _RADIUS, 2 * _RADIUS), np.inf, np.float32)
     _costs(*pair, y.copy(), x.copy(), unexplained, top, left, costs)
-    row, column = np.unravel_index(costs.argmin(), costs.shape)
+    row, column = divmod(int(costs.argmin()), len(costs))
     best = costs[row, column] + NOISE_FLOOR / 2  # A blank fits exactly, which proves nothing.
     costs[_around(row, column, 6)] = np.inf  # A plain object fits nearly as well a little off.
     far = np.hypot(row - _RADIUS, column - _RADIUS) > _SIZE / 3
