@@ -94,12 +94,12 @@ def interpolate_footage(
 def _spans(
     footage: Footage, frames: Iterable[SourceFrame], estimator: Estimator, report: Interpolated
 ) -> Iterator[_Span]:
-    """From each distinct frame to the next. A video's last frame lasts for as long as it did."""
+    """From each distinct frame to the next. A video's last frame lasts for one step."""
     ends: list[SourceFrame] = []
 
     def noted() -> Iterator[SourceFrame]:
         for frame in frames:
-            ends[1:] = [frame]
+            ends[:] = [frame]
             yield frame
 
     for window, place in windows(key_frames(noted(), float(footage.rate or 0)), 1):

@@ -71,7 +71,11 @@ def _without_repeats(keys: Iterator[KeyFrame], most_copies: float) -> Iterator[K
     for last, key in pairwise(chain([None], keys, [None])):
         if last and key:
             change = _change(last, key)
-            most = min([_CODING_NOISE, *(_REPEAT_SHARE * step[0] for step in steps)])
+            # Deep stills are measurements, of which only an exact copy may be dropped.
+            is_coded = key.source.time is not None or key.image.dtype == np.uint8
+            most = min(
+                [_CODING_NOISE if is_coded else 1e-9, *(_REPEAT_SHARE * step[0] for step in steps)]
+            )
             # A moment of rest looks like a badly coded repeat, but comes alone and does move.
             likely = steps and (
                 key.source.index < expected or change < _REPEAT_SHARE**2 * steps[0][0]

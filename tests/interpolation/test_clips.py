@@ -168,6 +168,15 @@ def test_a_stack_keeps_its_channels_and_halves_its_interval(run):
     assert position(found[3, 0] * (255 / 4e4)) == pytest.approx(6, abs=0.1)
 
 
+def test_a_measured_frame_is_never_taken_for_a_repeat(run):
+    flash = np.zeros((6, 96, 128))
+    flash[2:4, 30:50, 30:50] = 3e4
+    stack = np.uint16(view(0) * 2e4 + flash + np.random.default_rng(0).uniform(0, 99, flash.shape))
+    tifffile.imwrite("in.tif", stack, imagej=True, metadata={"axes": "TYX"})
+    run("in.tif", output="out.tif")
+    assert np.array_equal(tifffile.imread("out.tif")[::2], stack)
+
+
 def test_only_a_few_pairs_are_held(run, monkeypatch):
     alive, counts = weakref.WeakSet(), []
 
