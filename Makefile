@@ -78,6 +78,7 @@ model: $(INSTALLED)
 	$(TRAIN) --init runs/alone --out runs/guided
 	$(TRAIN) --recipe flowkit/nets/bundled-final.toml --init runs/guided --out runs/bundled
 	cp runs/bundled/weights.safetensors flowkit/nets/bundled.safetensors
+	$(BIN)/python -m benchmarks.fitting.signature flowkit/nets/bundled.safetensors
 
 clean:
 	rm -rf $(VENV) $(VENV)-oldest $(VENV)-newest out build dist

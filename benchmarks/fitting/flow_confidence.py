@@ -10,6 +10,7 @@ import torch
 from scipy import ndimage
 
 from benchmarks import damage
+from benchmarks.fitting.signature import record
 from benchmarks.hard_pairs import hard_pair
 from benchmarks.warps import spots
 from flowkit.classical.flow.confidence import cues
@@ -130,6 +131,7 @@ def main() -> None:
     weights = fitted(inputs, errors)
     weights["output"][-1] = round(weights["output"][-1] - _MARGIN, 4)
     target.write_text(json.dumps(weights) + "\n")
+    record(target)
 
 
 if __name__ == "__main__":

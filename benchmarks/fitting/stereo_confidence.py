@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks import damage
 from benchmarks.fitting.flow_confidence import fitted
+from benchmarks.fitting.signature import record
 from benchmarks.stereo_scenes import scene
 from flowkit.classical.job import Job
 from flowkit.classical.matching.descriptors import Describer
@@ -67,7 +68,9 @@ def main() -> None:
     rng = np.random.default_rng(0)
     table = np.vstack([rows for sample in pairs() for rows in examples(sample, rng)])
     weights = fitted(table[:, :-1], table[:, -1] / _TOLERANCE, steps=4000, thresholds=(1,))
-    Path(confidence.__file__).with_suffix(".json").write_text(json.dumps(weights) + "\n")
+    target = Path(confidence.__file__).with_suffix(".json")
+    target.write_text(json.dumps(weights) + "\n")
+    record(target)
 
 
 if __name__ == "__main__":
