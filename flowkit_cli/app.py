@@ -24,7 +24,9 @@ from flowkit_cli.options import flag_of
 from flowkit_cli.terminal import GateFailed, say
 
 DONE, WORSE, BAD_INPUT, BROKEN, INTERRUPTED = 0, 1, 2, 3, 130
+"""Exit codes. The last is the shell's for Ctrl-C."""
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+"""glibc's numbers for the parameters of `mallopt`."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

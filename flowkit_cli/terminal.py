@@ -11,7 +11,9 @@ from typing import Any, Self
 from flowkit.core.text import printable
 
 _SECONDS_BEFORE_BAR = 0.25
+"""A bar for shorter work would only flicker."""
 _SECONDS_BETWEEN_LINES = 10
+"""Shows a CI log that the job lives, without flooding it."""
 
 
 class GateFailed(Exception):

@@ -32,6 +32,7 @@ from flowkit.nets.architectures import build
 from flowkit.nets.weights.checkpoints import Checkpoint, load_checkpoint
 
 CUDA_WORKERS = 6
+"""Threads that prepare batches, so that a GPU need not wait for them."""
 
 
 @dataclass(frozen=True, kw_only=True)

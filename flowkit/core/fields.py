@@ -8,6 +8,7 @@ from flowkit.core.errors import InputError
 from flowkit.core.pairs import size_of
 
 _BLOCK_PIXELS = 2**16
+"""A few float32 planes of this size fit the processor's second-level cache."""
 _ROW_ERROR, _ROW_ERROR_SHARE = 4, 0.02
 """Stereo corrects rows that are out of line by a few pixels, or a small share of the height."""
 

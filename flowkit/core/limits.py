@@ -3,6 +3,7 @@
 from flowkit.core.errors import InputError
 
 MAX_PIXELS = 8192 * 8192
+"""Its flow alone takes 512 MB."""
 MIN_SIDE = 8
 """Motion needs a neighbourhood to match; files of any size can still be read and scored."""
 

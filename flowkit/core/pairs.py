@@ -6,6 +6,7 @@ from flowkit.core.errors import InputError, naming
 from flowkit.core.limits import MIN_SIDE, check_size
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""The weights of red, green and blue in ITU-R BT.601."""
 
 
 def checked_pair(

@@ -33,6 +33,7 @@ _MIDDLEBURY_TEST = (
 )
 _KITTI_RIGHT = {"image_0": "image_1", "colored_0": "colored_1", "image_2": "image_3"}
 _KITTI_MULTIVIEW_FRAMES = 21
+"""For each scene, numbered from 00."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ SHARES = np.arange(1, 21) / 20
 _HEADLINE_SHARE = 15
 """The index of 80% in `SHARES`."""
 _TENTHS = np.arange(1, 10, dtype=np.float32) / np.float32(10)
+"""The edges of the bins in which calibration is judged."""
 _LEAST_JUDGED = 0.01
 """A tenth with a smaller share of the pixels does not count towards the calibration gap."""
 _LEAST_RATIO = 1e-3

@@ -7,6 +7,7 @@ import numpy as np
 from flowkit.core.fields import known
 
 _SAMPLES = 4000
+"""Pixels on which each usual mistake is tried, to keep that quick."""
 _SEARCHED = 500_000
 """The samples come from evenly spaced rows that hold about this many values."""
 _LARGE = 0.1
@@ -14,6 +15,7 @@ _LARGE = 0.1
 _EXPLAINED = 0.5
 """A repair must leave at most this share of the error, and of the error of zero motion."""
 _CLEARLY_BETTER = 0.8
+"""The share of the error that undoing a mistake must get below, to be named."""
 
 
 def diagnose(prediction: np.ndarray, truth: np.ndarray) -> str | None:

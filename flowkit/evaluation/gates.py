@@ -10,6 +10,7 @@ from flowkit.core.errors import InputError, setting
 from flowkit.evaluation.stored import Entry, StoredReport, figure, scopes
 
 DEFAULT_TOLERANCE = 1.0
+"""Percent. Results differ a little between processors."""
 GATED = {"epe": ("EPE", " px"), "er": ("ER", "%")}
 """Each gated metric's label and unit."""
 _LEAST_REFERENCE = {"epe": 0.1, "er": 1.0}

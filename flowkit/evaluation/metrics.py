@@ -14,6 +14,7 @@ AVERAGES = ("per-image", "pooled")
 SPEED_BANDS = {"speed_0_10": (0, 10), "speed_10_40": (10, 40), "speed_40_up": (40, np.inf)}
 """Regions by the true length in pixels, lower bound included."""
 _BAD_THRESHOLDS = (0.5, 1, 2, 4)
+"""Pixels: MiddEval3's."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from flowkit.io.files import check_outputs, check_suffix, identity
 
 _MARK = re.compile(rb"flowkit\.(evaluation|comparison|page|junit|pairs|winners)/\d")
 _SEARCHED_BYTES = 2**26
+"""Of an existing file, for the schema that shows it to be an earlier report."""
 
 
 def _write_unscored_json(path: Path, reason: str) -> None:

@@ -18,6 +18,7 @@ _BAND = 32
 _TAPS = 8
 """Samples that the widest interpolation weighs along each axis: one short vector."""
 _PHASE_BITS = 11
+"""Of a position's fraction."""
 _PHASES = 1 << _PHASE_BITS
 """Positions between two samples that have their own weights, so errors are under 0.0003 px."""
 _DONE = 1 << 30

@@ -11,7 +11,9 @@ from flowkit.core.errors import InputError
 RGB, BT709, _YCGCO = 0, 1, 8
 """Matrices as ITU-T H.273 numbers them."""
 _CONVERTED = (0, 1, 2, 4, 5, 6, 7, 9)
+"""The colour matrices that FFmpeg's scaler converts, as ITU-T H.273 numbers them."""
 LIMITED, FULL = 1, 2
+"""FFmpeg's numbers for the two ranges of values."""
 COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 _PLANAR = re.compile(r"(gray|gbra?p|yuv[aj]?4\d\dp)((9|1[0246])le)?")
 _per_thread = threading.local()

@@ -21,6 +21,7 @@ from flowkit.io.marks import DRAWN
 SUBMISSION_SIZES = {"kitti2015": 200, "kitti2012": 195}
 _KITTI_NAME = re.compile(r"(\d{6})(?:_(\d\d))?(?:_flow|_disparity)?")
 _PNG_STEPS = 65535
+"""Between the least and the greatest of 16 bits."""
 _BAND = 2**16
 """Values rounded at a time, so that every pass over them stays in the cache."""
 

@@ -9,6 +9,7 @@ from flowkit.core.types import PathLike
 from flowkit.io.files import decoding, opened, write_atomically
 
 _LARGEST = 256 * 2**20
+"""Bytes. Parsing takes several times as much memory."""
 
 
 def write_document(path: PathLike, document: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from flowkit.core.pairs import full_scale
 from flowkit.core.samples import Plane
 
 ORIENTATION_TAG = 274
+"""In EXIF and TIFF."""
 
 
 def without_alpha(image: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ _HEADER = struct.Struct(">8s8xIIB")
 PALETTE = 3
 """A colour type."""
 _UP_FILTER = 2
+"""PNG's number for storing each row as its difference from the one above."""
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 
 

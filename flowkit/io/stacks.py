@@ -21,6 +21,7 @@ from flowkit.io.tiff import Page, Tiff, as_image, is_tiff, plane_of
 _UNNAMED, _POSITIONS = "IQ", "RPM"
 """Axes, in tifffile's letters."""
 _CFA_PERIOD_TAG = 33421
+"""TIFF/EP's tag for the size of a mosaic's tile."""
 _DERIVED = 1 | 4
 """The bits of a page's subfile type that mark an overview and a mask."""
 _OPEN_FILES = 16

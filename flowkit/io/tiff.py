@@ -20,7 +20,9 @@ from flowkit.io.pixels import ORIENTATION_TAG, upright, without_alpha
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 JPEG_COMPRESSIONS = (6, 7)
+"""TIFF's numbers for the old and the new style."""
 _PHOTOMETRIC_TAG, _NO_DATA_TAG = 262, 42113
+"""TIFF's tag for the colour model, and GDAL's for missing samples."""
 _ALONE = {"is_ome": False, "is_mmstack": False}
 """Without these, tifffile opens the other files of a set, and one file stands for them all."""
 # Without a handler, its remarks on odd tags would be printed.

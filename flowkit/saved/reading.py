@@ -20,6 +20,7 @@ from flowkit.results.outputs import AFFINE_SCHEMA
 
 Reader = Callable[[], np.ndarray]
 _MIDDEVAL_VISIBLE, _MIDDEVAL_OCCLUDED = 255, 128
+"""The grey levels of MiddEval3's masks."""
 _MOST_WORKERS = 8
 """More would hold more pairs in memory, only to wait for the interpreter's lock."""
 

@@ -23,6 +23,7 @@ from flowkit.saved.reading import read_confidence, read_prediction
 
 DEPTH_SUFFIXES = (".npy", ".pfm", ".png", ".ply")
 LEAST_CONFIDENCE = 0.5
+"""A point is kept if it is likelier right than wrong."""
 
 
 @dataclass(frozen=True, kw_only=True)

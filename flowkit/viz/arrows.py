@@ -12,8 +12,10 @@ _ACROSS = 36
 _MOST_DRAWN = 2**23
 """Pixels of the enlarged layer, which bound its memory."""
 _FILL = (255, 232, 64)
+"""RGB. With the dark outline, it shows on any picture."""
 _OUTLINE = (16, 16, 24)
 _GAINS = [lead * 10.0**power for power in range(-8, 4) for lead in (1, 2, 5)]
+"""The round magnifications that a caption may state."""
 
 
 def draw_arrows(image: np.ndarray, flow: np.ndarray, max_flow: float) -> tuple[np.ndarray, float]:

@@ -12,6 +12,7 @@ from flowkit.core.fields import magnitude
 from flowkit.viz.colours import ERROR_COLOURS, Ramp, Scale, flow_colours, ramp_colours
 
 PAPER = (244, 244, 246)
+"""RGB, a little darker than the white of zero flow."""
 _INK = (28, 30, 36)
 _FAINT_INK = (92, 96, 108)
 _HEIGHT = 56
@@ -19,7 +20,9 @@ _HEIGHT = 56
 _NARROWEST = 320
 """Room for a short title beside a bar."""
 _MARGIN = 8
+"""Pixels, at the smallest size of legend."""
 _BAR_WIDTH = 190
+"""Pixels, likewise: room for five labels."""
 _FONT_LOCK = Lock()
 """A FreeType face serves one thread at a time."""
 

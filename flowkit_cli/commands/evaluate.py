@@ -32,7 +32,9 @@ from flowkit_cli.options import (
 from flowkit_cli.terminal import GateFailed, ProgressBar, print_json, print_lines, say
 
 _LISTED_PAIRS = 10
+"""Rows that leave the summary on one screen."""
 _LISTED_HINTS = 5
+"""Lines, likewise."""
 _EXAMPLES = """give a prediction and its truth, or a --dataset. For example:
   flowkit evaluate out.flo truth.flo
   flowkit evaluate predictions/ truth/ --max-epe 2 --report report.html

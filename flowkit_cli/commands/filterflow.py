@@ -20,7 +20,9 @@ from flowkit_cli.options import Json, Threads, one_of, option, refuse_given
 from flowkit_cli.terminal import announcing_compilation
 
 _EPOCHS_A_LINE = 10
+"""Of the paper preset's account, to keep it short."""
 _NOTICEABLE_SHARE = 0.01
+"""Of the matches. Fewer outside the range can be false ones."""
 _TUNING, _PAPER = "Guiding the solver", "The paper preset"
 _MODES: Any = one_of(MODES)
 

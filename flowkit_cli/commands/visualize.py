@@ -28,6 +28,7 @@ from flowkit_cli.terminal import ProgressBar, print_json, print_lines
 
 SCHEMA = "flowkit.pictures/1"
 _DEFAULT_FPS = 12.0
+"""Slow enough to follow each field."""
 
 Style: Any = one_of((*STYLES, *MAP_FOLDERS))
 

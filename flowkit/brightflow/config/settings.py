@@ -288,7 +288,7 @@ class Recipe(Checked):
 
 def needs_of(name: str) -> list[str]:
     """What a run must have for the setting of this dotted name to act."""
-    needs, kind = [], Recipe
+    needs, kind = list[str](), Recipe
     for part in name.split("."):
         if entry := getattr(kind, "__dataclass_fields__", {}).get(part):
             needs, kind = [*needs, *entry.metadata.get("needs", ())], entry.type

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from flowkit.brightflow.method.losses import grey
 from flowkit.brightflow.warping import swapped
+from flowkit.core.pairs import LUMA
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
-_LUMA = (0.299, 0.587, 0.114)
 
 
 def jittered(
@@ -23,11 +23,11 @@ def jittered(
         if change == BRIGHTNESS:
             images = images * amount
         elif change == CONTRAST:
-            mean = grey(images.sum((2, 3)), _LUMA) / area[:, None]
+            mean = grey(images.sum((2, 3)), LUMA.tolist()) / area[:, None]
             mean = torch.where(shared[:, None], (mean + swapped(mean)) / 2, mean)
             images = (images * amount).add_(mean[..., None, None] * (1 - amount))
         elif change == SATURATION:
-            images = (images * amount).add_(grey(images, _LUMA) * (1 - amount))
+            images = (images * amount).add_(grey(images, LUMA.tolist()) * (1 - amount))
         else:
             images = _hue_turned(images, amount)
         images = images.clamp_(0, 255).round_()

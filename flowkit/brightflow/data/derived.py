@@ -12,7 +12,9 @@ from flowkit.brightflow.data.pairs import TrainingPair, generated_pair
 from flowkit.brightflow.data.teacher import Labeller, cached_solutions
 
 _PAIRS_PER_HELD_OUT, _MOST_HELD_OUT = 8, 4
+"""Pairs. Each that is held out also costs training its two neighbours."""
 _LEAST_STRIP = 32
+"""Pixels: the smallest crop that a recipe allows."""
 
 Item = TypeVar("Item")
 

@@ -15,14 +15,21 @@ from flowkit.datasets.synthetic.damage import eight_bit
 from flowkit.imageops.geometry import fitted_matrix, matrix_flow
 
 _OCTAVES = 0.5
+"""By how much slower than the footage's own a rendered motion may be; faster, by half of it."""
 _OUTLIER = 5
+"""A difference of this many medians is a failed alignment, and no noise."""
 _INVERSE_ROUNDS, _SETTLED = 30, 0.002
 """A strong zoom takes many rounds, until the inverse moves by less than this many pixels."""
 _RIM = 2
+"""Pixels beyond the frame that its mirror image can stand in for."""
 _CUT_OUTS, _BLOB_OCTAVES, _COVERED = 2, (5, 7.5), (0.03, 0.25)
+"""Layers of objects, the log₂ of their size in pixels, and the share that each covers."""
 _BENDING, _RAGGED = 0.3, 0.3
+"""At most: an object's deformation over its speed, and its outline's ripples over its shape."""
 _PLACES, _GLANCE = 4, 4
+"""Textures tried for an object, and the stride in pixels of looks that need no detail."""
 _STEP_REACH, _LEAST_STEP, _STEP_CONTRAST, _LEAST_STEP_SHARE = 6, 1.0, 8, 0.003
+"""A step's width and least height in pixels, that over the median, and their least share."""
 _COARSE, _FINE = 6.0, 3.0
 """The scale below which a solver's flow lacks detail, and that of the detail put in its place."""
 _CALM_SHARE, _CALMEST = 0.35, 4

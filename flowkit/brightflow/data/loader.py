@@ -17,7 +17,9 @@ from flowkit.brightflow.data.pairs import TrainingPair
 from flowkit.brightflow.data.teacher import Labeller, cached_solutions
 
 _SHUFFLE, _ORDER, _DRAW, _RENDERED = range(4)
+"""Keys that keep the random streams of one seed apart."""
 _DECODED_BYTES = 1 << 30
+"""Frames stay in memory up to this, since decoding can take longer than a step."""
 
 
 class Loader:

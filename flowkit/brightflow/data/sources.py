@@ -23,7 +23,9 @@ from flowkit.datasets.layouts import Split
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 
 _TRAINING, _VALIDATION = 0, 1
+"""Keys that keep validation's scenes apart from training's."""
 _MOST_VALIDATION_SCENES = 32
+"""They stay in memory, and are scored at every validation."""
 
 
 @dataclass(frozen=True)

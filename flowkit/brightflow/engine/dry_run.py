@@ -13,9 +13,11 @@ from flowkit.brightflow.engine.learner import Learner
 from flowkit.core.errors import RunError
 
 _USABLE_MEMORY = 0.8
+"""The share of a GPU's free memory that is planned for, since it fragments."""
 _CPU_PIXELS = 2 * 368 * 496
 """Larger parts are no quicker on a CPU, and need gigabytes more."""
 _WORTH_WARMING = 50
+"""Steps. For a shorter run, a second trial would cost more than the forecast is worth."""
 
 
 def split(slots: Sequence[int], most: int) -> list[Sequence[int]]:

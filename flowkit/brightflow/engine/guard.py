@@ -8,6 +8,7 @@ from flowkit.brightflow.config.settings import Monitoring
 from flowkit.core.errors import RunError
 
 _LEAST_PATIENCE = 25
+"""Steps. Fewer could stop a short run before it has begun to learn."""
 
 
 class Diverged(RunError):

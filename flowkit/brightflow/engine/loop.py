@@ -32,6 +32,7 @@ from flowkit.nets.weights.checkpoints import load_checkpoint
 from flowkit.nets.weights.files import save_weights
 
 _MOST_UNSAVED_SECONDS = 600
+"""The work that a kill may lose, however slow the steps are."""
 
 
 @dataclass(eq=False)

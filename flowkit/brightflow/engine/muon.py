@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
+"""The share of the running gradient that each step keeps."""
 _QUINTIC = (3.4445, -4.775, 2.0315)
+"""Muon's published coefficients, which draw singular values toward one."""
 _ROUNDS = 5
+"""Of Newton–Schulz, as published with those coefficients."""
 
 
 class Muon(torch.optim.Optimizer):

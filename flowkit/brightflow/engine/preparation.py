@@ -18,7 +18,9 @@ from flowkit.core.parallel import ahead
 from flowkit.nets.weights.checkpoints import load_checkpoint
 
 _ROOM_FOR_CROPS = 1.25
+"""A rendered pair's sides over a crop's, so that crops differ in place."""
 _JUDGED_PIXELS, _LEAST_JUDGED, _MOST_JUDGED = 3_000_000, 4, 18
+"""The pixels that judge a checkpoint, and bounds on their pairs: it is done many times a run."""
 _JUDGED_WINDOW = (512, 1024)
 """Far larger than a crop, since a network may fail on whole frames alone."""
 

@@ -26,7 +26,9 @@ from flowkit.viz.colours import field_colours
 from flowkit.viz.legends import with_caption
 
 _CORRECTION_GAIN = 2
+"""Corrections are faint, so their panel has this much more contrast."""
 _LEAST_WIDTH = 240
+"""Pixels that a panel needs for its caption."""
 
 
 def scores(

@@ -13,10 +13,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _RADIUS = 3
+"""Pixels: the paper's 7×7 window."""
 _SOFT_SIGN = 0.81
+"""Squared levels under which a difference has no clear sign, as in the paper's census."""
 _SOFT_COUNT = 0.1
+"""The squared difference of two signs that counts as half a mismatch, as there."""
 _LEAST_DISTANCE, _POWER = 0.01, 0.4
+"""The paper's robust penalty, (distance + ε)^q."""
 _CACHED_PIXELS = 1 << 16
+"""Compared at a time on a CPU, so that the 48 shifts find them in the cache."""
 
 compiled = cache(torch.compile)
 

@@ -13,11 +13,14 @@ from flowkit.nets.blocks.update import Head
 from flowkit.nets.blocks.upsampling import ConvexUpsampler
 
 _STRIDE = 8
+"""Pixels to a cell, as in the RAFT encoder that the paper's corrector uses."""
 _WIDTH = 24
+"""Channels of the small corrector. Stored checkpoints fix it."""
 _DARK = 4
 """Levels added before taking a ratio, since near black it would be all noise."""
 
 _SHARP_WIDTH = 12
+"""Channels of its branch at full size, where they cost 64 times as much."""
 _PRICE, _BUDGET, _SURCHARGE = 0.3, 0.35, 2.0
 """What correcting a pixel on its own costs, over the mean error that remains, and more beyond
 a share of the pixels. Without that, it would explain all grey noise, and all motion with it."""

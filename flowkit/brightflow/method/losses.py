@@ -13,6 +13,7 @@ from flowkit.brightflow.method.census import Census, compiled, penalties
 from flowkit.brightflow.warping import Crops
 
 _GATE_SIDE, _GATE_MARGIN = 15, 0.1
+"""The side in pixels of a window, and by how much a correction must lower its mean census."""
 _LEAST_ERROR = 0.1
 """Pixels added before a logarithm, so that a pair that is nearly exact cannot rule a batch."""
 

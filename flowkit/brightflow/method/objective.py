@@ -22,6 +22,7 @@ from flowkit.brightflow.warping import forward_backward, range_map, swapped, usa
 from flowkit.core.errors import InputError
 
 _SELF_LIMIT = 100
+"""A cap on the self-supervision loss, so that a wild teacher cannot rule a step."""
 _AT_ONCE = {"schedule.corrector_from": 0, "schedule.corrected_from": 0}
 
 Network = Callable[..., list[Tensor]]

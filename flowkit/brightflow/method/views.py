@@ -11,6 +11,7 @@ from flowkit.brightflow.warping import Crops, forward_backward
 from flowkit.core.errors import InputError
 
 _LEAST_SIDE = 16
+"""Pixels: two of the corrector's cells."""
 _OVERSHOOT = 0.25
 """Noise and resampling may leave images a little outside their range."""
 

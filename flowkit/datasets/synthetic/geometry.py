@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _ANGLES = np.linspace(-np.pi, np.pi, 1441)
+"""Radians at which an outline's radius is tabled: every quarter of a degree."""
 
 
 def moved(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

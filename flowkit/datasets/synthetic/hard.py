@@ -33,6 +33,7 @@ from flowkit.datasets.synthetic.sheets import (
 from flowkit.datasets.synthetic.travel import Travel
 
 _SHORTEST_REACH = 2.0
+"""Pixels: the least motion that a scene's own is drawn down to."""
 
 
 def hard_drawing(rng: np.random.Generator, settings: SceneSettings) -> RenderedScene:

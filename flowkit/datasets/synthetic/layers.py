@@ -11,6 +11,7 @@ from flowkit.datasets.synthetic.geometry import Outline, moved, similarity, tran
 from flowkit.datasets.synthetic.variety import Camera
 
 _SUPERSAMPLING = 2
+"""Samples to a pixel along each axis, so that edges move by fractions of one."""
 MARGIN = 3
 """Pixels drawn beyond the frame, so that the reducing filter meets no edge."""
 

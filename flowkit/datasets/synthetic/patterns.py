@@ -10,7 +10,9 @@ from flowkit.datasets.synthetic.damage import eight_bit
 from flowkit.datasets.synthetic.textures import clouds, photo_texture, procedural_texture
 
 SIDE = 384
+"""Pixels of each texture in the library."""
 _DRAWN_SIDE = 2 * SIDE
+"""Patterns are drawn larger and reduced, to smooth their edges."""
 VARIANTS = 32
 """How many textures there are of each pattern, with a quarter as many pieces of each photo."""
 

@@ -24,6 +24,7 @@ PHOTOS = {
 """Files inside scikit-image. Its motorcycle is a benchmark scene and must stay out."""
 
 _LONGEST_SIDE = 720
+"""Pixels. Larger photos are shrunk, so that a piece shows more than a blur."""
 
 
 def photo_texture(

@@ -13,6 +13,7 @@ from flowkit.datasets.synthetic.travel import Travel
 _BENDING_SHARE = 0.2
 """How much of the longest flow vector may come from bending."""
 _SHUTTER_SAMPLES = 5
+"""Moments that are averaged for motion blur."""
 _LONGEST_SMEAR = 16
 """In pixels. Longer smears would show the separate samples."""
 

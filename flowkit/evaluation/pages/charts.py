@@ -8,6 +8,7 @@ from flowkit.evaluation.pages.markup import tag
 from flowkit.evaluation.stored import Entry
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 10, 400, 260
+"""The plot's box, in the SVG's units."""
 _COLOURS = 6
 """The style sheet has this many, as `.line0` onwards."""
 

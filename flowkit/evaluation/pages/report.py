@@ -23,6 +23,7 @@ from flowkit.evaluation.stored import Entry
 from flowkit.viz.pictures import Pictures
 
 _LARGEST_PICTURE = (2100, 2100)
+"""Pixels. Larger panels would only swell the page."""
 _WITH_TRUTH = (
     "EPE is the mean distance to the truth, in pixels. ER is the share of pixels off by more than "
     "both 3 px and 5%; >T is the share off by more than T px. AE is the angular error. "

@@ -12,6 +12,7 @@ from flowkit.filterflow.model.state import Constraint, name_of
 from flowkit.imageops.jit import Workers, kernel
 
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)])
+"""The eight neighbours, as x and y. The first two lie along the row."""
 _SHORT_DISTANCES = 0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8
 """Pixels, tried before whole ones, so that a narrow allowed band is not stepped over."""
 

@@ -21,14 +21,17 @@ TEXT, SHORT, LONG, _LONG8 = 2, 3, 4, 16
 _WIDTHS = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4), 1)) | {16: 8, 17: 8, 18: 8}
 """Bytes in a value of each type."""
 SUB_IMAGES, _FILL_ORDER = 330, 266
+"""TIFF tags."""
 _CHILDREN = (SUB_IMAGES, 400, 34665, 34853, 40965)
 """Tags that point at directories: also global parameters, EXIF, GPS and interoperability."""
 _STRIPS, _TILES = (273, 279), (324, 325)
+"""The tags for their offsets and their lengths."""
 _PLACES = (*_STRIPS, *_TILES, 288, 289, *range(512, 522))
 """Tags that say where samples lie, also in the old style of JPEG."""
 _CODING = (256, 257, 259, 278, 317, 322, 323, 347, 50674)
 """Tags that follow from how the samples were encoded."""
 _JPEG_CODING = (262, 284, 530, 532)
+"""Tags that JPEG's encoder decides too: the colour model and its subsampling."""
 _FAXES = {2: "tiff_ccitt", 3: "group3", 4: "group4"}
 
 

@@ -13,7 +13,9 @@ from flowkit.io.containers.directories import LONG, Directory
 from flowkit.io.tiff import Tiff
 
 DESCRIPTION = 270
+"""A TIFF tag."""
 _IMAGEJ_LENGTHS, _IMAGEJ_VALUES = 50838, 50839
+"""ImageJ's tags for its labels, LUTs and regions."""
 _IMAGEJ_AXES = {"T": "frames", "Z": "slices", "C": "channels"}
 _SCANIMAGE, _INDEX_MAP = 0x07030301, 54773648
 """The numbers that open these programs' headers."""

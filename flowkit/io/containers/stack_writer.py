@@ -34,6 +34,7 @@ _LARGEST_PLAIN_TIFF = 2**32 - 2**26
 _OLD_JPEG = 6
 """A compression whose tables lie outside its strips, which so cannot be copied."""
 _PAGE_NUMBER, _SOFTWARE = 297, 305
+"""TIFF tags."""
 _UNMOVABLE = {
     34412: "Zeiss LSM's header",
     65420: "Hamamatsu's header",

@@ -185,7 +185,7 @@ class Encoding:
         with self.form.open(file := io.BytesIO()) as container:
             writer = self.add_to(container)
             container.mux(self.packets(*writer, self.first) + self.packets(*writer, None))
-        with av.open(io.BytesIO(file.getvalue()), format=self.form.muxer) as container:
+        with av.open(io.BytesIO(file.getvalue()), "r", format=self.form.muxer) as container:
             stream = container.streams.video[0]
             decoder, aspect = decoder_of(stream), stream.sample_aspect_ratio or 1
             back = planar(next(frame for one in container.demux() for frame in decoder.decode(one)))

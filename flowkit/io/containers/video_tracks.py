@@ -43,7 +43,8 @@ class Timeline:
 
     def span(self, first: int, length: int, unit: Fraction) -> tuple[int, int] | None:
         """The new start and length of a subtitle or chapter, in its own units, if any is left."""
-        low, high = max(first * unit, self.start), min((first + length) * unit, self.end)
+        low, high = max(first * unit, self.start), (first + length) * unit
+        high = Fraction(self.end) if self.end < high else high
         if high < low or (high == low and length):
             return None
         scale = self.slowdown / unit
@@ -212,7 +213,7 @@ def _copier(stream: Any, source: Any, timeline: Timeline) -> Track:
                 None if one is None else round((one - timeline.start / unit) * timeline.slowdown)
                 for one in times
             )
-            shown = dts if pts is None else pts
+            shown = (dts if pts is None else pts) or 0
             # A decoder needs the packet of sound before the first, and a picture a keyframe.
             early = shown + 2 * length < 0 if source.type == "audio" else shown < 0
             if (last == -math.inf and (early or not packet.is_keyframe)) or (

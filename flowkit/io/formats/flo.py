@@ -10,7 +10,9 @@ from flowkit.io.formats.samples import check_range, read_rest, with_unknowns
 
 _HEADER = struct.Struct("<4sii")
 _LARGEST = 1e9
+"""Pixels. The format takes anything beyond as unknown."""
 _UNKNOWN = 1e10
+"""What Middlebury's own code writes for that."""
 
 
 def decode(stream: BinaryIO) -> np.ndarray:

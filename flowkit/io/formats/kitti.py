@@ -10,8 +10,11 @@ from flowkit.io.formats.samples import check_range
 from flowkit.io.marks import DRAWN
 
 _FLOW_STEPS = 64
+"""To a pixel, as KITTI's devkit defines them."""
 _FLOW_ZERO = 32768
+"""The stored value of no motion."""
 _DISPARITY_STEPS = 256
+"""To a pixel, as there."""
 _BAND = 2**16
 """Pixels converted at a time, so that every pass over them stays in the cache."""
 

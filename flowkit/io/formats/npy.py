@@ -10,6 +10,7 @@ from flowkit.io.files import decoding
 from flowkit.io.formats.samples import read_rest, with_unknowns
 
 _LONGEST_HEADER = 10_000
+"""Bytes: NumPy's own limit."""
 
 
 def decode(stream: BinaryIO) -> np.ndarray:

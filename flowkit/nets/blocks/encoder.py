@@ -10,7 +10,9 @@ from torch.nn import functional as F
 from flowkit.nets.settings import Norm
 
 _EPSILON = 1e-5
+"""Added to a variance: torch's default, with which published weights were trained."""
 _CACHED_VALUES = 1 << 17
+"""Summed at a time, so that they stay in the cache."""
 
 
 class Conv(nn.Conv2d):

@@ -16,6 +16,7 @@ _BLOCK = 2
 CONTROLS = 3 * (STRIDE // _BLOCK) ** 2
 """For each block of a cell: the fixed damping, that by the noise, and the step's gain."""
 _DAMPING, _NOISE_DAMPING = 0.2, 4.0
+"""Of a Lucas–Kanade step: fixed, and for each unit of noise. The network scales both."""
 
 
 def detail(alignment: LucasKanade, flow: Tensor, controls: Tensor) -> Tensor:

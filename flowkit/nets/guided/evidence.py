@@ -21,7 +21,9 @@ from flowkit.nets.pyramid.matching import (
 
 _REACH = max(x for x, _ in NEIGHBOURS)
 _TILE = 6
+"""Cells along a side of the tiles that are correlated by one matrix product."""
 _CANDIDATES_AT_ONCE = 5
+"""Flows that are sampled together, which bounds the memory."""
 _RIDGE = 0.3
 """In cells squared: keeps a plane level along directions in which its points do not spread."""
 

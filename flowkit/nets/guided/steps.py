@@ -19,12 +19,17 @@ from flowkit.nets.pyramid.matching import (
 from flowkit.nets.pyramid.model import Residual, directed, unit
 
 WIDTH = 64
+"""Channels of the hidden state. Stored weights fix this and the next three."""
 _ENCODER_WIDTH = 48
+"""Channels."""
 _FEATURES = 16
+"""Channels that are correlated between the images."""
 _APPEARANCE = 6
+"""Channels by which a cell tells its neighbours of the same surface."""
 _TOLD_DEPTHS = 3
 """The two finest levels are told which they are. All coarser ones look alike."""
 _MOST_LOGIT = 30
+"""Its exponential stays well within float32."""
 _SMALL_MOTION = 0.05
 """In cells: differences of flow below this look alike."""
 

@@ -25,10 +25,13 @@ from flowkit.nets.pyramid.matching import STRIDE, sampled, size_tensor
 from flowkit.nets.pyramid.model import bilinear_logits
 
 _PIXELS = STRIDE**2
+"""In a cell."""
 _OWN = 4
 """The pixel's own cell, among the nine."""
 _SMALL_COLOUR = 0.06
+"""A difference of colour, from 0 to 1, that the network sees as one unit."""
 _SMALL_MOTION = 0.25
+"""Pixels below which differences of flow are seen linearly, and above by their logarithm."""
 
 
 class Upsampler(nn.Module):

@@ -13,19 +13,26 @@ from flowkit.nets.devices import full_precision
 from flowkit.nets.model import pixel_grid
 
 STRIDE = 4
+"""Pixels to a cell. Stored weights fix this and the sizes below."""
 RADIUS = 3
+"""Cells of the correlation window."""
 _RINGS = (1, 3, 8)
+"""Cells at which neighbours offer their flow."""
 NEIGHBOURS = [(0, 0)] + [
     (step * x, step * y) for step in _RINGS for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y
 ]
 """The cells whose flow a cell may take over; itself first."""
 
 _MOST_STORED_CELLS = 2048
+"""Up to this many, all pairs' correlations are kept: 16 MB."""
 _CHUNK_CELLS = 256
 """For a CPU's cache. A GPU prefers few launches, and its pieces only bound the memory."""
 _GPU_CHUNK_CELLS = 1 << 15
+"""The same on a GPU, which needs more work at once."""
 _FLAT_CONTRAST = 0.02
+"""From 0 to 1. Weaker detail is noise, and is not amplified."""
 _FLAT_GRADIENT = 0.005
+"""A squared gradient that damps Lucas–Kanade steps where there is no texture."""
 
 
 def local_contrast(images: Tensor) -> Tensor:

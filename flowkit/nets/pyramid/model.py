@@ -30,11 +30,15 @@ from flowkit.nets.pyramid.matching import (
 from flowkit.nets.settings import Architecture
 
 _WIDTH = 48
+"""Channels of the hidden state. Stored weights fix this and the next two."""
 _FEATURES = 32
+"""Channels that are correlated between the images."""
 _APPEARANCE = 6
+"""Channels by which a cell tells its neighbours of the same surface."""
 _COARSEST_SIDE = 8 * STRIDE
 """Images are halved until their longer side is at most this."""
 _MOST_STEP_FACTOR = 4
+"""Coarse levels are cheap, and take up to this many times the steps in inference."""
 
 
 class PyramidLevel(NamedTuple):

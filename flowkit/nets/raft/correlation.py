@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 LEVELS = 4
+"""Of the correlation pyramid, as published."""
 
 
 class Correlation(Protocol):

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 LEVELS = 5
+"""Of the correlation pyramid, as SCV publishes it."""
 RADIUS = 4
+"""Cells of the look-up window, as there."""
 _SIDE = 2 * RADIUS + 1
 _CHUNK_VALUES = 1 << 25
+"""Correlations that are searched at a time: 128 MB."""
 
 
 class SparseCorrelation:

@@ -24,6 +24,7 @@ from flowkit.nets.weights.files import METADATA_KEY, RUN_WEIGHTS, parse_header, 
 
 BUNDLED_WEIGHTS = Path(__file__).parents[1] / "bundled.safetensors"
 MAX_BYTES = 1 << 30
+"""Fifty times RAFT's weights. A larger file is refused before it is read."""
 _CHOICES = f"a weights file, a run folder, or one of the names {', '.join(hub.NAMED_WEIGHTS)}"
 _TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80")
 _WRAPPERS = ("state_dict", "model", "model_state_dict")

@@ -17,6 +17,7 @@ _COMPLETE = {"sintel", "kitti", "chairs", "cpu", "adapt"}
 _PAPER = {"kitti": "kitti", "kitti2015": "kitti", "kitti2012": "kitti", "chairs": "chairs"}
 _LIGHT = ("guided", "pyramid")
 _LARGEST = 1 << 20
+"""Bytes. A recipe has a few thousand."""
 
 
 @dataclass(frozen=True)
