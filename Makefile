@@ -9,7 +9,8 @@ PAIR := $(SAMPLES)/flow/frame10.png $(SAMPLES)/flow/frame11.png
 TRUTH := $(SAMPLES)/flow/flow10.flo
 TRAIN := $(FLOWKIT) train-bright --dataset synthetic --recipe sintel --recipe flowkit/nets/bundled.toml \
 	--device cpu --threads 1 --cache runs/cache --resume
-BENCHMARKS := affine align bundled commands functions kernel_matrix networks paper training
+BENCHMARKS := affine align bundled commands functions hard_stacks interpolation kernel_matrix measure \
+	networks paper stabilisation tracking training
 
 .PHONY: install demo test test-oldest test-newest lint docs bounds wheel-check bench gpu-check model clean
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import dense, peers, real_time, robustness, scaling, stages, stereo
+from benchmarks import dense, hard_pairs, peers, real_time, robustness, scaling, stages, stereo
 from benchmarks.plot import plot
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import InputError
@@ -12,6 +12,7 @@ from flowkit import InputError
 PARTS = {
     "flow": dense.flow,
     "robustness": robustness.robustness,
+    "hard-pairs": hard_pairs.hard_pairs,
     "stereo": stereo.stereo,
     "damaged-stereo": stereo.damaged_stereo,
     "near-objects": stereo.near_objects,

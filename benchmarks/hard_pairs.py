@@ -4,7 +4,6 @@
 strength, size and motion from the seed.
 """
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -18,6 +17,7 @@ from skimage import data
 
 import flowkit
 from benchmarks import damage
+from benchmarks.cases import DATA
 from benchmarks.tables import Targets, print_table
 from benchmarks.warps import about_centre
 
@@ -301,7 +301,7 @@ def hard_pairs(targets: Targets, seeds: range = range(60)) -> None:
             rows.append([kind, mode, str(count), str(sure)])
             targets.at_least(f"Right: {kind}, {mode}", count / len(seeds), share)
     print_table(["Kind", "Mode", f"Right, of {len(seeds)}", "Wrong with confidence"], rows)
-    for name, biases in speckle_biases(Path(os.getenv("FLOWKIT_DATA", "data"), "dic-challenge")):
+    for name, biases in speckle_biases(DATA / "dic-challenge"):
         targets.at_most(f"Mean error on shifted speckle, {name}", max(map(abs, biases)), 0.005)
 
 

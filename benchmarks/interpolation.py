@@ -1,6 +1,5 @@
 """In-between frames beside ffmpeg's minterpolate, on $FLOWKIT_DATA. Exits with 1 on a miss."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -11,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from benchmarks.cases import DATA
 from benchmarks.tables import Targets, print_table
 from flowkit.interpolation.pair import interpolate
 from flowkit.io.images import read_image, write_image
 
-DATA = Path(os.environ.get("FLOWKIT_DATA", "data"))
 FLOWKIT = [sys.executable, "-m", "flowkit_cli"]
 FFMPEG = ["ffmpeg", "-v", "error", "-y", "-threads", "1"]
 

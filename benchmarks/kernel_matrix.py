@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.kernel_scenes import PHOTOS, Scene, defocused, scene
+from benchmarks.methods import METHODS
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow, read_image
 from flowkit.core.fields import magnitude, warp_bilinear
@@ -33,7 +34,7 @@ _REAL = {
 
 def _registered(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
     """DIS's flow, and the two images in grey on the first one's grid."""
-    flow = peers.flow_peers()["DIS medium"].estimate(first, second).flow
+    flow = METHODS["flow"]["DIS medium"](first, second).flow
     one, other = (np.atleast_3d(image).mean(axis=2, dtype=np.float32) for image in (first, second))
     places = flow + np.dstack(np.indices(one.shape, np.float32)[::-1])
     return flow, one, cv2.remap(other, places, None, cv2.INTER_CUBIC, None, cv2.BORDER_REFLECT)

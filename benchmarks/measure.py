@@ -3,25 +3,23 @@
 Times are CPU seconds on one thread. A peer that is not installed is left out.
 """
 
-import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 import flowkit
+from benchmarks.cases import DATA, pairs
 from benchmarks.measure_scenes import Scene, scenes
 from benchmarks.tables import Targets, print_table
 from flowkit.core.fields import leaving
 from flowkit.measurement.measure import measure as measured
 
-DATA = Path(os.environ.get("FLOWKIT_DATA", "data"))
 SUBSETS, STRAIN_WINDOWS, PEER_STEP = (15, 21, 31, 51), (3, 5, 9, 15), 5
 """Pyvale gets the best subset (px) and strain window (points) for each pair and each figure."""
 
@@ -135,10 +133,8 @@ def openpiv(scene: Scene) -> float:
 
 def particles(targets: Targets) -> None:
     rows, figures = [], []
-    for path in sorted((DATA / "piv").glob("*_flow.flo")):
-        name = path.name.removesuffix("_flow.flo")
-        images = (flowkit.read_image(path.with_name(f"{name}_img{k}.tif")) for k in (1, 2))
-        scene = Scene(*images, flowkit.read_flow(path))
+    for sample in pairs("PIV"):
+        name, scene = sample.name, Scene(sample.first, sample.second, sample.truth)
         error, _, within, share, seconds = scored(scene)
         peer = (
             min(timed(openpiv, scene) for _ in range(2)) if find_spec("openpiv") else [np.nan] * 2

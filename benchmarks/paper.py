@@ -4,18 +4,16 @@ Accuracy needs the benchmark pairs under `$FLOWKIT_DATA`.
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.dense import FLOW_SETS, flow_samples
+from benchmarks.cases import DATA, FLOW_SETS, pairs
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
-from flowkit import FilterFlow, PaperSettings, read_flow, read_image
+from flowkit import FilterFlow, PaperSettings
 from flowkit.core.fields import magnitude
 from flowkit.core.types import Sample
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
@@ -26,14 +24,8 @@ FROM_LUCAS_KANADE = {
     "printed": PRINTED,
     "printed-kappa-0": replace(PRINTED, kappa=0),
 }
-_MOST_RATIOS = {"Middlebury": 0.95, "piv": 0.95}
+_MOST_RATIOS = {"Middlebury": 0.95, "PIV": 0.95}
 _MOST_SECONDS, _MOST_EPE_FROM_LUCAS_KANADE = 3.0, 0.327
-
-
-def particle_pairs() -> Iterator[Sample]:
-    for path in sorted(Path(os.environ["FLOWKIT_DATA"], "piv").glob("*_flow.flo")):
-        stem = str(path).removesuffix("flow.flo")
-        yield Sample(path.stem, *(read_image(f"{stem}img{k}.tif") for k in (1, 2)), read_flow(path))
 
 
 def _epe(solver: FilterFlow, samples: list[Sample]) -> float:
@@ -43,8 +35,8 @@ def _epe(solver: FilterFlow, samples: list[Sample]) -> float:
 
 def from_default(targets: Targets, threads: int) -> None:
     def rows() -> Iterator[list[str]]:
-        for label in (*FLOW_SETS, "piv"):
-            samples = list(particle_pairs()) if label == "piv" else flow_samples(label)
+        for label in (*FLOW_SETS, "PIV"):
+            samples = pairs(label)
             start, end = (
                 _epe(FilterFlow("flow", p, threads), samples) for p in ("default", "paper")
             )
@@ -60,7 +52,7 @@ def from_lucas_kanade(targets: Targets, models: list[str], threads: int) -> None
     def rows() -> Iterator[list[str]]:
         for name in models:
             solver = FilterFlow("flow", "paper", threads, paper=FROM_LUCAS_KANADE[name])
-            error = _epe(solver, flow_samples("Middlebury"))
+            error = _epe(solver, pairs("Middlebury"))
             if name == "paper":
                 targets.at_most("paper from Lucas–Kanade", error, _MOST_EPE_FROM_LUCAS_KANADE)
             yield [name, f"{error:.3f}"]
@@ -91,7 +83,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=THREADS, help="for scoring")
     options, targets = parser.parse_args(), Targets()
     speed(targets)
-    if os.environ.get("FLOWKIT_DATA"):
+    if (DATA / "middlebury").is_dir():
         from_default(targets, options.threads)
         from_lucas_kanade(targets, options.models, options.threads)
     print_table(["Figure", "Measured", "Target", ""], targets.rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from skimage.registration import optical_flow_tvl1
 
 from flowkit import Estimate
 from flowkit.core.fields import as_flow
@@ -27,26 +28,18 @@ class _GreyFlow:
 def flow_peers() -> dict[str, _GreyFlow]:
     deep_flow = cv2.optflow.createOptFlow_DeepFlow()
     dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    dis_fast = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     return {
         "DeepFlow": _GreyFlow(lambda first, second: deep_flow.calc(first, second, None)),
         "DIS medium": _GreyFlow(lambda first, second: dis.calc(first, second, None)),
+        "DIS fast": _GreyFlow(lambda first, second: dis_fast.calc(first, second, None)),
+        "TV-L1": _GreyFlow(lambda first, second: np.dstack(optical_flow_tvl1(first, second)[::-1])),
         "Farnebäck": _GreyFlow(
             lambda first, second: cv2.calcOpticalFlowFarneback(
                 first, second, None, 0.5, 5, 15, 3, 5, 1.2, 0
             )
         ),
     }
-
-
-def dis_fast() -> _GreyFlow:
-    dis = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    return _GreyFlow(lambda first, second: dis.calc(first, second, None))
-
-
-def tv_l1() -> _GreyFlow:
-    from skimage.registration import optical_flow_tvl1
-
-    return _GreyFlow(lambda first, second: np.dstack(optical_flow_tvl1(first, second)[::-1]))
 
 
 class _Sgbm:

@@ -3,8 +3,9 @@
 import cv2
 import numpy as np
 
-from benchmarks import peers
-from benchmarks.dense import FLOW_SETS, flow_errors, seconds_a_pair
+from benchmarks.cases import FLOW_SETS
+from benchmarks.dense import flow_errors, seconds_a_pair
+from benchmarks.methods import METHODS
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow
 from flowkit.core.types import Sample
@@ -24,7 +25,7 @@ def scaled(first: np.ndarray, second: np.ndarray) -> Estimate:
 
 
 def real_time(targets: Targets) -> None:
-    methods = {_OURS: scaled, _PEER: peers.dis_fast().estimate}
+    methods = {_OURS: scaled, _PEER: METHODS["flow"][_PEER]}
     errors = {
         name: np.array([flow_errors(method, label)[0] for label in FLOW_SETS])
         for name, method in methods.items()

@@ -1,50 +1,25 @@
 """Flow on damaged copies of the real pairs and on particle images, and its confidence."""
 
-import os
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 
-from benchmarks import peers
-from benchmarks.damage import DAMAGES, damaged
-from benchmarks.dense import FLOW_SETS, flow_samples, ours, seconds_a_pair
+from benchmarks.cases import CONDITIONS, pairs
+from benchmarks.dense import seconds_a_pair
+from benchmarks.methods import chosen, ours
 from benchmarks.tables import Targets, print_table
-from flowkit import read_flow, read_image
-from flowkit.core.types import Sample
 from flowkit.evaluation.confidence import measure_confidence, summarise_confidence
 from flowkit.evaluation.metrics import measure
 
 _TARGETS = {"Clean": 0.73, "Noise": 1.7, "JPEG": 2.4, "Dark": 1.9, "Blur": 1.6, "PIV": 0.11}
 
 
-@cache
-def footage(label: str) -> list[Sample]:
-    if label == "PIV":
-        return [
-            Sample(
-                path.stem,
-                *(read_image(path.with_name(f"{path.name[:-8]}img{k}.tif")) for k in (1, 2)),
-                read_flow(path),
-            )
-            for path in sorted(
-                Path(os.environ.get("FLOWKIT_DATA", "data"), "piv").glob("*_flow.flo")
-            )
-        ]
-    clean = [sample for name in FLOW_SETS for sample in flow_samples(name)]
-    if label == "Clean":
-        return clean
-    return [damaged(sample, DAMAGES[label], seed) for seed, sample in enumerate(clean)]
-
-
 def robustness(targets: Targets) -> None:
-    methods = {preset: ours("flow", preset) for preset in ("default", "fast")}
-    methods["DIS medium"] = peers.flow_peers()["DIS medium"].estimate
+    methods = chosen("flow", "default", "fast", "DIS medium")
     typical: dict[str, list[float]] = {name: [] for name in methods}
     summaries = {}
     for label, limit in _TARGETS.items():
+        samples = pairs("PIV") if label == "PIV" else pairs("flow", label)
         for name, method in methods.items():
-            found = [(method(s.first, s.second), s.truth) for s in footage(label)]
+            found = [(method(s.first, s.second), s.truth) for s in samples]
             errors = [measure(estimate.flow, truth)["epe"] for estimate, truth in found]
             typical[name].append(float(np.exp(np.log(errors).mean())))
             if name == "default":
@@ -72,10 +47,10 @@ def robustness(targets: Targets) -> None:
         ),
     )
     targets.at_most("EPE of the surest 80%, clean", summaries["Clean"]["epe_ratio_80"], 0.38)
-    gap = max(summaries[label]["calibration_gap"] for label in ("Clean", *DAMAGES))
+    gap = max(summaries[label]["calibration_gap"] for label in CONDITIONS)
     targets.at_most("Calibration gap, worst set", gap, 0.1)
     timed = {"with": methods["default"], "without": ours("flow", "default", confidence=False)}
-    seconds = seconds_a_pair(timed, flow_samples("Sintel final"))
+    seconds = seconds_a_pair(timed, pairs("Sintel final"))
     targets.at_most(
         "Time with confidence, over without", seconds["with"] / seconds["without"], 1.15
     )

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.dense import Method, flow_samples, ours, seconds_a_pair
+from benchmarks.cases import pairs
+from benchmarks.dense import seconds_a_pair
+from benchmarks.methods import Method, ours
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
 from flowkit import FilterFlow, write_flow
 from flowkit.core.types import Sample
-from flowkit.datasets.catalog import open_dataset
 
 # A child's `ru_maxrss` starts at its parent's, so the child reads its own peak.
 _MEASURED_COMMAND = """
@@ -29,8 +30,8 @@ _SMALL, _LARGE, _LARGE_STEREO = (1024, 436), (3238, 1379), (2864, 1924)
 
 
 def threads(targets: Targets) -> None:
-    rows, streets = [], list(open_dataset("kitti", mode="stereo"))
-    for mode, samples in (("flow", flow_samples("Sintel final")), ("stereo", streets)):
+    rows, streets = [], pairs("KITTI 2015 stereo")
+    for mode, samples in (("flow", pairs("Sintel final")), ("stereo", streets)):
         methods = {str(count): ours(mode, "default", count) for count in (1, 2)}
         methods["apart"] = partial(_twice_at_once, methods["1"])
         one, two, apart = seconds_a_pair(methods, samples, 5).values()
@@ -44,17 +45,17 @@ def threads(targets: Targets) -> None:
 
 
 def sizes(targets: Targets) -> None:
-    sample, method = flow_samples("Sintel final")[0], ours("flow", "default")
-    pairs = {"{}×{}".format(*size): _resized(sample, size) for size in (_SMALL, _LARGE)}
-    seconds = best_seconds({name: partial(method, *pair) for name, pair in pairs.items()})
-    memory = {name: _peak_megabytes(pair) for name, pair in pairs.items()}
-    rows = [[f"Flow, {name}", f"{seconds[name]:.2f}", f"{memory[name]:.0f}"] for name in pairs]
+    sample, method = pairs("Sintel final")[0], ours("flow", "default")
+    sized = {"{}×{}".format(*size): _resized(sample, size) for size in (_SMALL, _LARGE)}
+    seconds = best_seconds({name: partial(method, *pair) for name, pair in sized.items()})
+    memory = {name: _peak_megabytes(pair) for name, pair in sized.items()}
+    rows = [[f"Flow, {name}", f"{seconds[name]:.2f}", f"{memory[name]:.0f}"] for name in sized]
     small, large = pairs
     targets.at_most("Megabytes for a Sintel pair", memory[small], 600)
     targets.at_most("Time for ten times the pixels", seconds[large] / seconds[small], 11)
     targets.at_most("Memory for ten times the pixels", memory[large] / memory[small], 12)
 
-    scene = next(s for s in open_dataset("middeval3") if "Motorcycle" in s.name)
+    scene = next(s for s in pairs("MiddEval3") if "Motorcycle" in s.name)
     pair = _resized(scene, _LARGE_STEREO)
     solver = FilterFlow("stereo", threads=THREADS, max_disparity=300)
     taken = best_seconds({"": partial(solver.estimate, *pair)}, 2)[""]
@@ -66,7 +67,7 @@ def sizes(targets: Targets) -> None:
 
 def start_up(targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        inputs = _saved(_resized(flow_samples("Middlebury")[0], (640, 480)), folder)
+        inputs = _saved(_resized(pairs("Middlebury")[0], (640, 480)), folder)
         write_flow(Path(folder, "truth.flo"), np.zeros((480, 640, 2)))
         environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, "cache"))}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.

@@ -15,6 +15,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from benchmarks.cases import DATA
 from benchmarks.footage import ShakyClip
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit.alignment.settings import MAX_ZOOM
@@ -170,7 +171,7 @@ def stabilisation(targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as name:
         generated(targets, Path(name))
         speed(targets, Path(name))
-        if sources := sorted(Path(os.environ.get("FLOWKIT_DATA", "")).resolve().glob("shaky/*")):
+        if sources := sorted(DATA.glob("shaky/*")):
             hand_held(targets, sources, Path(name))
         else:
             print("\nHand-held clips are left out: FLOWKIT_DATA has no folder `shaky`.")

@@ -8,7 +8,9 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.dense import FLOW_SETS, Method, flow_errors, flow_samples, ours
+from benchmarks.cases import FLOW_SETS, pairs
+from benchmarks.dense import flow_errors
+from benchmarks.methods import Method, ours
 from benchmarks.tables import Targets, print_table
 from flowkit import Estimate
 from flowkit.classical.flow import solver
@@ -51,7 +53,7 @@ def ablation(_: Targets) -> None:
 
 def profile(_: Targets) -> None:
     def row(preset: str) -> list[str]:
-        method, samples = ours("flow", preset, threads=1), flow_samples("Sintel final")
+        method, samples = ours("flow", preset, threads=1), pairs("Sintel final")
         method(samples[0].first, samples[0].second)
         with cProfile.Profile() as profiler:
             for sample in samples:

@@ -1,18 +1,17 @@
 """Stereo on real pairs, clean and damaged: error, confidence and time, beside SGBM's."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.damage import DAMAGES, damaged
-from benchmarks.dense import Method, Point, ours, seconds_a_pair
+from benchmarks.cases import CONDITIONS, pairs
+from benchmarks.dense import Point, seconds_a_pair
+from benchmarks.methods import METHODS, Method, chosen, ours
 from benchmarks.stereo_scenes import with_near_object
 from benchmarks.tables import THREADS, Targets, print_table
 from flowkit import Estimate, FilterFlow
 from flowkit.core.types import Sample
-from flowkit.datasets.catalog import open_dataset
 from flowkit.evaluation.confidence import measure_confidence, summarise_confidence
 from flowkit.evaluation.metrics import measure
 
@@ -20,27 +19,19 @@ _PRESETS = "default", "fast"
 _NEAR_OBJECTS = 45
 
 
-@cache
-def indoors() -> list[Sample]:
-    return list(open_dataset("middeval3"))
-
-
-@cache
-def streets() -> list[Sample]:
-    return [s for name in ("kitti2015", "kitti2012") for s in open_dataset(name, mode="stereo")]
-
-
 def stereo(targets: Targets) -> dict[str, Point]:
-    methods = {preset: ours("stereo", preset) for preset in _PRESETS}
-    methods |= {name: peer.estimate for name, peer in peers.stereo_peers().items()}
+    methods = chosen("stereo", *_PRESETS, "SGBM HH", "SGBM 3WAY")
     errors = {}
     for name, method in methods.items():
-        near = [measure(method(s.first, s.second).disparity, s.truth, s.visible) for s in indoors()]
-        far = [measure(method(s.first, s.second).disparity, s.truth) for s in streets()]
+        near = [
+            measure(method(s.first, s.second).disparity, s.truth, s.visible)
+            for s in pairs("MiddEval3")
+        ]
+        far = [measure(method(s.first, s.second).disparity, s.truth) for s in pairs("KITTI stereo")]
         columns = (near, "epe"), (near, "bad_1"), (far, "epe"), (far, "er")
         errors[name] = [np.mean([score[key] for score in scores]) for scores, key in columns]
     without = FilterFlow("stereo", threads=THREADS, confidence=False).estimate
-    seconds = seconds_a_pair({**methods, "without": without}, streets())
+    seconds = seconds_a_pair({**methods, "without": without}, pairs("KITTI stereo"))
     print_table(
         ["Stereo", "MiddEval3 EPE", "Over 1 px, %", "KITTI EPE", "D1, %", "s"],
         (
@@ -60,11 +51,11 @@ def stereo(targets: Targets) -> dict[str, Point]:
 
 def damaged_stereo(targets: Targets) -> None:
     """Over every pixel with truth, occluded ones too."""
-    clean, peer = indoors() + streets(), peers.stereo_peers()["SGBM 3WAY"].estimate
+    peer = METHODS["stereo"]["SGBM 3WAY"]
     solvers = [FilterFlow("stereo", preset, THREADS, confidence=True) for preset in _PRESETS]
     methods, rows, behind, gaps = [*(solver.estimate for solver in solvers), peer], [], [], []
-    for name, damage in {"Clean": None, **DAMAGES}.items():
-        samples = [damaged(s, damage, seed) if damage else s for seed, s in enumerate(clean)]
+    for name in CONDITIONS:
+        samples = pairs("stereo", name)
         results = [[method(s.first, s.second) for s in samples] for method in methods]
         typical = [_typical_epe(found, samples) for found in results]
         scores = [_confidence(found, samples) for found in results[:2]]
@@ -72,7 +63,7 @@ def damaged_stereo(targets: Targets) -> None:
         rows.append([name, *(f"{figure:.3f}" for figure in typical + figures)])
         behind.append(typical[0] / typical[1])
         gaps.append(scores[0]["calibration_gap"])
-        if not damage:
+        if name == "Clean":
             targets.at_most("Stereo's EPE ratio of the confident 80%", figures[0], 0.38)
     header = ["Typical EPE, default", "fast", "SGBM 3WAY", "EPE ratio at 80%", "fast"]
     print_table(["Stereo", *header, "Calibration gap", "fast"], rows)
@@ -87,7 +78,7 @@ def near_objects(targets: Targets) -> None:
 
 
 def _loses(method: Method, seed: int) -> bool:
-    samples = streets() + indoors()
+    samples = pairs("KITTI stereo") + pairs("MiddEval3")
     sample, mask = with_near_object(samples[seed % len(samples)], seed)
     errors = np.abs(method(sample.first, sample.second).disparity - sample.truth)
     return bool(np.median(errors[mask]) > 1)

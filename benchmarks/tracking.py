@@ -13,7 +13,8 @@ import numpy as np
 from scipy import ndimage
 from skimage import data
 
-from benchmarks.interpolation import DATA, FLOWKIT, usage
+from benchmarks.cases import DATA
+from benchmarks.interpolation import FLOWKIT, usage
 from benchmarks.tables import Targets, print_table
 from flowkit import read_image
 from flowkit.core.fields import lands_inside
