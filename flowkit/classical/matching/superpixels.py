@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
-from flowkit.imageops.simd import LANES, load, ramp, spread, store, where
+from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.simd import LANES, least, load, ramp, read, spread, store, where
 
 _COMPACTNESS = 0.08
 """The colour difference that counts as much as one cell's width."""
@@ -149,25 +149,6 @@ def _borders(image: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndar
     return touching, edges
 
 
-@helper
-def _push(heap: np.ndarray, size: int, key: int) -> None:
-    while size and heap[np.uint64((size - 1) >> 1)] > key:
-        heap[np.uint64(size)] = heap[np.uint64((size - 1) >> 1)]
-        size = (size - 1) >> 1
-    heap[np.uint64(size)] = key
-
-
-@helper
-def _pop(heap: np.ndarray, size: int) -> None:
-    """Drop the least key, leaving `size` of them."""
-    key, hole, child = heap[size], 0, 1
-    while child < size:
-        child += heap[np.uint64(child + 1)] < heap[np.uint64(child)]
-        heap[np.uint64(hole)] = heap[np.uint64(child)]
-        hole, child = child, 2 * child + 1
-    _push(heap, hole, key)
-
-
 @kernel
 def _nearest(
     touching: np.ndarray,
@@ -178,21 +159,25 @@ def _nearest(
     start: int,
     stop: int,
 ) -> None:
-    """Dijkstra's search. A key is the distance, in 256ths, above the superpixel's number."""
-    best = np.empty(len(wanted), np.int64)
-    seen_from = np.full(len(wanted), -1, np.int32)
-    heap = np.empty(_MOST_VISITS * _MOST_TOUCHING + 1, np.int64)
+    """Dijkstra's search. A key is the distance, in 256ths, above the superpixel's number.
+
+    The frontier is short, so scanning it for the least key beats a heap, whose branches are random.
+    """
+    settled, nothing = _MOST_VISITS * _MOST_TOUCHING + LANES, 1 << 62  # A spare slot, and a key.
+    frontier, slots = np.empty(settled + 1, np.int64), np.empty((len(wanted), 2), np.int64)
+    frontier[:], slots[:] = nothing, -1  # Each one's slot, and the source that it is valid for.
     for source in range(start, stop):
-        heap[0] = best[source] = seen_from[source] = source
-        size, held, visits = 1, 0, 0
+        frontier[0], slots[source, 1] = source, source
+        slots[source, 0], size, held, visits = 0, 1, 0, 0
         while size and held < found.shape[1] and visits < _MOST_VISITS:
-            key = heap[0]
-            size -= 1
-            _pop(heap, size)
-            node, distance = np.uint32(key), key >> 32
-            if key > best[node]:
-                continue
-            visits += 1
+            keys = read(frontier, (0,), LANES)
+            for at in range(LANES, size, LANES):
+                keys = min(keys, read(frontier, (at,), LANES))
+            node, distance = np.uint32(least(keys)), least(keys) >> 32
+            size, visits = size - 1, visits + 1
+            hole, last = np.uint64(slots[node, 0]), frontier[np.uint64(size)]
+            frontier[hole], slots[np.uint32(last), 0] = last, hole
+            frontier[np.uint64(size)], slots[node, 0] = nothing, settled
             if wanted[node]:
                 found[source, held], distances[source, held] = node, distance / 256
                 held += 1
@@ -201,7 +186,8 @@ def _nearest(
                     break
                 beside = np.uint32(touching[node, k])
                 key = (distance + np.int64(lengths[node, k] * np.float32(256))) << 32 | beside
-                if seen_from[beside] != source or key < best[beside]:
-                    seen_from[beside], best[beside] = source, key
-                    _push(heap, size, key)
-                    size += 1
+                fresh = slots[beside, 1] != source
+                slot = np.uint64(slots[beside, 0] + fresh * (size - slots[beside, 0]))
+                frontier[slot], size = min(frontier[slot], key), size + fresh
+                slots[beside, 0], slots[beside, 1] = slot, source
+        frontier[:size] = nothing
