@@ -115,8 +115,10 @@ def _finish(path: Path, sealed: bool) -> None:
 
 
 def write_atomically(path: PathLike, *parts: bytes | memoryview, sealed: bool = True) -> None:
-    with atomic_path(path, sealed=sealed) as temporary, temporary.open("wb") as stream:
+    with atomic_path(path, sealed=False) as temporary, temporary.open("wb") as stream:
         stream.writelines(parts)
+        if sealed:
+            seal(temporary, parts)
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -33,9 +33,12 @@ def is_marked(path: Path, mark: str) -> bool:
     return mark.encode() in _ends(path)
 
 
-def seal(path: Path) -> None:
-    """Record that flowkit wrote this file. The seal outlasts a new name in the same folder."""
-    value = _seal_of(path)
+def seal(path: Path, parts: Iterable[bytes | memoryview] | None = None) -> None:
+    """Record that flowkit wrote this file. The seal outlasts a new name in the same folder.
+
+    Given the `parts` that it was written from, the file is not read again.
+    """
+    value = _seal_of(_blocks(path) if parts is None else parts)
     try:
         os.setxattr(path, _ATTRIBUTE, value)
     except (AttributeError, OSError):
@@ -47,7 +50,7 @@ def unsealed(paths: Iterable[Path]) -> Iterable[Path]:
     """Those files that flowkit did not seal, or that have changed since."""
     lists: dict[Path, set[bytes]] = {}
     for path in paths:
-        value, listing = _seal_of(path), path.resolve().with_name(SEALS)
+        value, listing = _seal_of(_blocks(path)), path.resolve().with_name(SEALS)
         with suppress(AttributeError, OSError):
             if os.getxattr(path, _ATTRIBUTE) == value:
                 continue
@@ -57,13 +60,18 @@ def unsealed(paths: Iterable[Path]) -> Iterable[Path]:
             yield path
 
 
-def _seal_of(path: Path) -> bytes:
+def _seal_of(parts: Iterable[bytes | memoryview]) -> bytes:
     """Its version, the size and the CRC-32."""
-    checksum = 0
+    size = checksum = 0
+    for part in parts:
+        size, checksum = size + memoryview(part).nbytes, zlib.crc32(part, checksum)
+    return f"1:{size}:{checksum:08x}".encode()
+
+
+def _blocks(path: Path) -> Iterable[bytes]:
     with path.open("rb") as stream:
         while block := stream.read(2**18):
-            checksum = zlib.crc32(block, checksum)
-        return f"1:{stream.tell()}:{checksum:08x}".encode()
+            yield block
 
 
 def _ends(path: Path) -> bytes:
