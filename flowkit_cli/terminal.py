@@ -3,9 +3,10 @@
 import json
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from subprocess import DEVNULL, Popen
 from typing import Any, Self
 
 from flowkit.core.text import printable
@@ -26,12 +27,25 @@ def say(message: str) -> None:
         print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
-def announcing_compilation() -> AbstractContextManager[None]:
-    """Within the block, say once if the solver has to be compiled. This loads numba."""
+@contextmanager
+def announcing_compilation(*, spare_core: bool = False) -> Iterator[None]:
+    """Within the block, say once if the solver has to be compiled. This loads numba.
+
+    With a `spare_core`, a second process then compiles the stages that flow mode reaches last.
+    """
     from flowkit.imageops.jit import when_compiling
 
-    notice = "Compiling the solver for this machine. Later runs use the cache."
-    return when_compiling(lambda: say(notice))
+    def begin() -> None:
+        say("Compiling the solver for this machine. Later runs use the cache.")
+        if spare_core:
+            # -P keeps the user's folder off the path of imports.
+            command = sys.executable, "-P", "-m", "flowkit.classical.flow.warm_up"
+            with suppress(OSError):
+                child = stack.enter_context(Popen(command, stdout=DEVNULL, stderr=DEVNULL))
+                stack.callback(child.terminate)
+
+    with ExitStack() as stack, when_compiling(begin):
+        yield
 
 
 def print_lines(*lines: str) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from flowkit.classical.settings import Motion
+from flowkit.core.parallel import checked_threads
 from flowkit.core.types import Estimator
 from flowkit.filterflow.model.settings import PRINTED, Data, PaperSettings, Step
 from flowkit.filterflow.settings import Preset, Settings
@@ -168,7 +169,8 @@ def command(
     with ExitStack() as listening:
 
         def make(threads: int, progress: Callable[[float], None] | None) -> Estimator:
-            listening.enter_context(announcing_compilation())
+            spare = mode == "flow" and checked_threads(parameters["threads"]) > 1
+            listening.enter_context(announcing_compilation(spare_core=spare))
             return make_estimator(
                 "filterflow",
                 **vars(settings),

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from flowkit.core.parallel import checked_threads
 from flowkit.core.text import counted
 from flowkit.core.types import Estimator
 from flowkit.nets.settings import Precision
@@ -89,5 +90,5 @@ def command(
     solver = shared.ChosenMethod(
         make, settings, weights=[network.checkpoint.path], repeatable=about["device"] == "cpu"
     )
-    with announcing_compilation():
+    with announcing_compilation(spare_core=checked_threads(threads) > 1):
         run(solver, request)
