@@ -76,5 +76,5 @@ def _checked(image: np.ndarray) -> np.ndarray:
 
 
 def _is_grey(image: np.ndarray) -> bool:
-    red, green, blue = np.moveaxis(image, 2, 0)
-    return all(np.array_equal(red, other, image.dtype.kind == "f") for other in (green, blue))
+    red, nan = image[..., 0], image.dtype.kind == "f"
+    return np.array_equal(red, image[..., 1], nan) and np.array_equal(red, image[..., 2], nan)

@@ -19,6 +19,7 @@ from numba.core.runtime import rtsys
 
 # No "reassoc": sums keep their written order, so results cannot depend on how work is split.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_OPTIONS["no_cfunc_wrapper"] = True  # No kernel is called from C, and a wrapper repeats its code.
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 _PACKAGE = Path(__file__).parents[1]
@@ -99,14 +100,15 @@ class Workers:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "flowkit")
+        self._pool = ThreadPoolExecutor(threads - 1, "flowkit") if threads > 1 else None
 
     def __enter__(self) -> "Workers":
         _keep_freed_memory()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
     def run(
         self, task: Callable[..., Any], count: int, *args: Any, least: int = 16, pieces: int = 1
@@ -115,7 +117,9 @@ class Workers:
 
         No range is shorter than `least`. Uneven work balances better in several `pieces` a thread.
         """
-        parts = max(1, min(self.threads * pieces, count // least)) if self.threads > 1 else 1
+        if not self._pool or (parts := min(self.threads * pieces, count // least)) < 2:
+            task(*args, 0, count)
+            return
         ranges = iter([(count * i // parts, count * (i + 1) // parts) for i in range(parts)])
 
         def drain() -> None:
@@ -130,7 +134,7 @@ class Workers:
 
     def both(self, first: Callable[[], _A], second: Callable[[], _B]) -> tuple[_A, _B]:
         """Do two independent jobs side by side. Either may call `run`."""
-        if self.threads == 1:
+        if not self._pool:
             return first(), second()
         other = self._pool.submit(second)
         return first(), second() if other.cancel() else other.result()

@@ -1,9 +1,11 @@
 """Blurring and resizing (C, H, W) float32 planes."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from flowkit.core.normalisation.extremes import sorted_values
 from flowkit.core.normalisation.planes import Planes, normalised
 from flowkit.imageops.jit import Workers, kernel
 from flowkit.imageops.simd import LANES, join, load, pick, read, store, weave, write
@@ -17,7 +19,7 @@ def planes_of(
     """A checked pair as planes that span [0, 1]."""
 
     def look_up(table: np.ndarray, planes: np.ndarray) -> np.ndarray:
-        pixels = np.moveaxis(planes, 0, 2)
+        pixels = planes.transpose(1, 2, 0)
         if pixels.dtype != np.uint8:
             return table.take(planes)
         out = np.empty(planes.shape, np.float32)
@@ -27,7 +29,17 @@ def planes_of(
         _look_up(table, flat, out.reshape(len(out), -1))
         return out
 
-    return normalised(first, second, ignore, both=workers.both, look_up=look_up)
+    def sort(pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype != np.uint8 or min(pixels.strides) < 0:
+            return sorted_values(pixels)
+        # Its memory as one row, since each layout of array would be compiled anew.
+        span = 1 + sum((n - 1) * step for n, step in zip(pixels.shape, pixels.strides, strict=True))
+        memory = np.lib.stride_tricks.as_strided(pixels, (span,), (1,), writeable=False)
+        out = np.empty(pixels.size, np.uint8)
+        _counting_sort(memory, pixels.shape, pixels.strides, np.zeros((3, 256), np.int32), out)
+        return out
+
+    return normalised(first, second, ignore, both=workers.both, look_up=look_up, sort=sort)
 
 
 def interleaved(flow: np.ndarray, workers: Workers) -> np.ndarray:
@@ -96,6 +108,25 @@ def _look_up(table: np.ndarray, pixels: np.ndarray, out: np.ndarray) -> None:
             row, levels = out[c, start : start + _PIXELS_IN_CACHE], pixels[start * channels + c :]
             for pixel in range(len(row)):
                 row[pixel] = table[levels[np.uint64(pixel * channels)]]
+
+
+@kernel
+def _counting_sort(
+    memory: np.ndarray, shape: Any, strides: Any, counts: np.ndarray, out: np.ndarray
+) -> None:
+    """Each channel has its own counts, so that no step waits for the one before."""
+    for y in range(shape[0]):
+        for x in range(shape[1]):
+            for c in range(3):
+                if c < shape[2]:
+                    counts[
+                        c, memory[np.uint64(y * strides[0] + x * strides[1] + c * strides[2])]
+                    ] += 1
+    end = 0
+    for level in range(256):
+        start, end = end, end + counts[0, level] + counts[1, level] + counts[2, level]
+        for at in range(np.uint64(start), np.uint64(end)):
+            out[at] = level
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
+_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 1500
 """Matches: fewer give no sound gain, and more give no better one."""
 _LEAST_SPREAD = 0.005
 """Of the range. A channel that varies less keeps a gain near one."""
@@ -29,9 +29,11 @@ def matched_tone(
     step = -(-len(sources) // _MOST_SAMPLES)
     # Sorting pairs the quantiles, so noise and wrong matches cannot flatten the fit.
     wanted, found = _sorted_values(first, sources[::step]), _sorted_values(second, targets[::step])
-    covariance = ((found - found.mean(axis=1, keepdims=True)) * wanted).mean(axis=1)
-    gain = (covariance + _LEAST_SPREAD**2) / (found.var(axis=1) + _LEAST_SPREAD**2)
-    offset = wanted.mean(axis=1) - gain * found.mean(axis=1)
+    wanted_mean, found_mean = wanted.mean(axis=1), found.mean(axis=1)
+    found -= found_mean[:, None]
+    floor = found.shape[1] * _LEAST_SPREAD**2
+    gain = (np.vecdot(found, wanted) + floor) / (np.vecdot(found, found) + floor)
+    offset = wanted_mean - gain * found_mean
     return Tone(gain.astype(np.float32), offset.astype(np.float32))
 
 

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 from flowkit import FilterFlow, read_flow, read_image
+from flowkit.core.normalisation.planes import normalised
+from flowkit.imageops.jit import Workers
+from flowkit.imageops.planes import planes_of
 from tests.helpers import ROOT, SAMPLES, run_python
 
 BLUR = """
@@ -66,3 +69,13 @@ def test_two_commands_compile_at_once(tmp_path, monkeypatch):
     expected = FilterFlow().estimate(*map(read_image, frames)).flow
     for name in ("a.flo", "b.flo", "c.flo"):
         np.testing.assert_array_equal(read_flow(tmp_path / name), expected)
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[3:, 5:, :1], np.s_[::-1], np.s_[:, ::2, ::-1]])
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_solvers_planes_are_numpys_for_any_layout(view, masked):
+    images = np.random.default_rng(0).normal(120, 20, (2, 400, 300, 3)).astype(np.uint8)
+    first, second = images[0][view], images[1][view]
+    mask = np.tri(*first.shape[:2], -100, bool) if masked else None
+    found, expected = planes_of(first, second, Workers(1), mask), normalised(first, second, mask)
+    np.testing.assert_array_equal(found[:2], expected[:2])

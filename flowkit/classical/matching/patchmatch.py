@@ -136,25 +136,26 @@ def _improve(level: MatchLevel, sweeps: int, radius: int, workers: Workers) -> N
     if forward.costs.size < _FEWEST_SHARED:
         workers = Workers(1)
 
+    def hints(grid: OffsetGrid, reverse: OffsetGrid) -> np.ndarray:
+        _invert(reverse, offered := grid.offsets.copy())
+        return offered
+
     def sweep(
-        here: Descriptors, there: Descriptors, grid: OffsetGrid, reverse: OffsetGrid, number: int
+        here: Descriptors, there: Descriptors, grid: OffsetGrid, hints: np.ndarray, number: int
     ) -> None:
         shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
         converged = _CONVERGED if number and radius <= _NEAR else -1
-        before, hints = grid.offsets.copy(), grid.offsets.copy()
-        _invert(reverse, hints)
-        arguments = here, there, grid, before, hints, number, shift, radius, converged
+        arguments = here, there, grid, grid.offsets.copy(), hints, number, shift, radius, converged
         workers.run(_sweep, -(-(len(hints) + shift) // _BAND), *arguments, least=1)
 
     for number in range(sweeps):
-        workers.both(
-            partial(sweep, first, second, forward, _copied(backward), number),
-            partial(sweep, second, first, backward, _copied(forward), number),
+        out, back = workers.both(
+            partial(hints, forward, backward), partial(hints, backward, forward)
         )
-
-
-def _copied(grid: OffsetGrid) -> OffsetGrid:
-    return OffsetGrid(grid.offsets.copy(), grid.costs.copy(), grid.stride)
+        workers.both(
+            partial(sweep, first, second, forward, out, number),
+            partial(sweep, second, first, backward, back, number),
+        )
 
 
 @kernel
@@ -168,25 +169,28 @@ def _inherit(
     stop: int,
 ) -> None:
     """Give each seed the cheapest offset of the four parents around it."""
-    rows, columns = parent.costs.shape
+    (rows, columns), stride = parent.costs.shape, grid.stride
     for i in range(start, stop):
-        y = i * grid.stride + grid.stride // 2
+        y = i * stride + stride // 2
         top = (y // scale - parent.stride // 2) // parent.stride
+        up, down = min(max(top, 0), rows - 1), min(top + 1, rows - 1)
+        passed = 0  # The parents that lie at or before x, counted since dividing is slow.
         for j in range(grid.costs.shape[1]):
-            x = j * grid.stride + grid.stride // 2
-            left = (x // scale - parent.stride // 2) // parent.stride
-            own = descriptor_at(here, y, x)
-            best = _NEVER
-            for k in range(4):
-                row = min(max(top + k // 2, 0), rows - 1)
-                column = min(max(left + k % 2, 0), columns - 1)
-                to_x = min(max(x + scale * parent.offsets[row, column, 0], 0), there.width - 1)
-                to_y = min(max(y + scale * parent.offsets[row, column, 1], 0), there.height - 1)
-                cost = matching_cost(own, there, to_y, to_x)
-                if cost < best:
-                    best = cost
-                    grid.offsets[i, j, 0], grid.offsets[i, j, 1] = to_x - x, to_y - y
-            grid.costs[i, j] = best
+            x = j * stride + stride // 2
+            while scale * (passed * parent.stride + parent.stride // 2) <= x:
+                passed += 1
+            own, best = descriptor_at(here, y, x), _NEVER
+            left, right = min(max(passed - 1, 0), columns - 1), min(passed, columns - 1)
+            best_u = best_v = _NEVER
+            for row, column in ((up, left), (up, right), (down, left), (down, right)):
+                u, v = _offset(parent.offsets, row, column)
+                u = min(max(x + scale * u, 0), there.width - 1) - x
+                v = min(max(y + scale * v, 0), there.height - 1) - y
+                if (u != best_u) | (v != best_v):
+                    cost = matching_cost(own, there, y + v, x + u)
+                    if cost < best:
+                        best, best_u, best_v = cost, u, v
+            grid.offsets[i, j, 0], grid.offsets[i, j, 1], grid.costs[i, j] = best_u, best_v, best
 
 
 @kernel

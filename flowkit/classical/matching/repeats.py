@@ -33,11 +33,12 @@ def is_repeating(level: MatchLevel) -> bool:
 
     Any but the shortest leaves the image somewhere, and the offsets jump there by a period.
     """
-    offsets = level.forward.offsets
-    lines = offsets[::4], offsets.swapaxes(0, 1)[::4]
-    jumps = np.vstack([np.diff(line, axis=1).reshape(-1, 2) for line in lines])
-    jumps = jumps[np.abs(jumps[:, 0]) + np.abs(jumps[:, 1]) > 4]
-    return _repeats(level.second, level.backward, jumps[:: len(jumps) // _SAMPLES + 1].copy())
+    # As u + iv, since NumPy is several times as slow on pairs of numbers.
+    offsets = level.forward.offsets.astype(np.float32).view(np.complex64)[..., 0]
+    jumps = np.concatenate([np.diff(offsets[::4]), np.diff(offsets.T[::4])], axis=None)
+    jumps = jumps[np.abs(jumps.real) + np.abs(jumps.imag) > 4]
+    periods = jumps[:: len(jumps) // _SAMPLES + 1, None].view(np.float32).astype(np.int32)
+    return _repeats(level.second, level.backward, periods)
 
 
 @kernel

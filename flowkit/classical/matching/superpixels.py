@@ -45,12 +45,9 @@ def slic(image: np.ndarray, size: int, rounds: int, workers: Workers) -> Superpi
         workers.run(_assign, height, image, cells, size, (_COMPACTNESS / size) ** 2, labels)
         _recentre(image, labels, centres)
 
-    touching, edges = _borders(image, labels, len(centres))
-    apart = centres[:, None] - centres.take(touching, axis=0)
-    apart *= apart
-    colour = np.sqrt(sum(apart[..., 2 + c] for c in range(len(image))))
-    contrast = (_COLOUR_LENGTH * colour + _EDGE_LENGTH * edges) ** _CONTRAST_POWER
-    lengths = np.sqrt(apart[..., 0] + apart[..., 1]) / size + contrast
+    touching = np.full((len(centres), _MOST_TOUCHING), -1, np.int32)
+    lengths = np.zeros(touching.shape, np.float32)
+    _borders(image, labels, centres, size, np.zeros_like(lengths), touching, lengths)
     return Superpixels(labels, (rows, columns), centres, touching, lengths)
 
 
@@ -124,12 +121,17 @@ def _recentre(image: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> Non
 
 
 @kernel
-def _borders(image: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which superpixels touch, and the mean change of colour across each border."""
-    channels, height, width = image.shape
-    touching = np.full((count, _MOST_TOUCHING), -1, np.int32)
-    pixels = np.zeros((count, _MOST_TOUCHING), np.float32)
-    edges = np.zeros((count, _MOST_TOUCHING), np.float32)
+def _borders(
+    image: np.ndarray,
+    labels: np.ndarray,
+    centres: np.ndarray,
+    size: int,
+    pixels: np.ndarray,
+    touching: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """Which superpixels touch, and how far apart they are in place, in colour and at the border."""
+    (channels, height, width), edges = image.shape, lengths  # At first, the mean change across it.
     for y in range(height):
         for x in range(width):
             for next_y, next_x in ((min(y + 1, height - 1), x), (y, min(x + 1, width - 1))):
@@ -146,7 +148,17 @@ def _borders(image: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndar
                             pixels[own, k] += np.float32(1)
                             edges[own, k] += (np.sqrt(change) - edges[own, k]) / pixels[own, k]
                             break
-    return touching, edges
+    for index in range(len(centres)):
+        for slot in range(_MOST_TOUCHING):
+            near, colour = touching[index, slot], np.float32(0)
+            if near < 0:
+                break
+            for c in range(2, 2 + channels):
+                colour += (centres[index, c] - centres[near, c]) ** 2
+            dx, dy = centres[index, 0] - centres[near, 0], centres[index, 1] - centres[near, 1]
+            contrast = _COLOUR_LENGTH * np.sqrt(colour) + _EDGE_LENGTH * edges[index, slot]
+            power = np.float32(contrast) ** np.float32(_CONTRAST_POWER)
+            lengths[index, slot] = np.sqrt(dx * dx + dy * dy) / size + power
 
 
 @kernel

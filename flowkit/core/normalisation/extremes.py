@@ -1,5 +1,7 @@
 """Telling a picture's own range of values from no-data marks, stamps and hot pixels."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from flowkit.core.pairs import full_scale
@@ -20,19 +22,29 @@ _UNEQUAL = 2.5
 """Two images are stretched apart once their joint span is this many times one's own."""
 
 
+def sorted_values(pixels: np.ndarray) -> np.ndarray:
+    """All the values of an array, in rising order, as floats."""
+    # As planes, since NumPy copies three channels at a time several times more slowly.
+    planes = np.ascontiguousarray(np.moveaxis(pixels, -1, 0))
+    # For 8 and 16 bits, the stable sort is a radix sort.
+    values = np.sort(planes, None, stable=pixels.itemsize <= 2)
+    return values.astype(np.result_type(pixels, np.float32), copy=False)
+
+
 class Levels:
     """The values of an (H, W, C) image outside a mask, from a sparse grid of its pixels."""
 
-    def __init__(self, image: np.ndarray, mask: np.ndarray | None) -> None:
+    def __init__(
+        self,
+        image: np.ndarray,
+        mask: np.ndarray | None,
+        sort: Callable[[np.ndarray], np.ndarray] = sorted_values,
+    ) -> None:
         step = max(1, round((image.size / _SAMPLES) ** 0.5))
         if mask is not None and mask[::step, ::step].mean() > 0.9:
             step = 1
-        # As planes, since NumPy copies three channels at a time several times more slowly.
-        planes = np.ascontiguousarray(np.moveaxis(image[::step, ::step], 2, 0))
-        self.grid = planes.astype(np.result_type(image, np.float32))
-        kept = planes if mask is None else planes[:, ~mask[::step, ::step]]
-        # For 8 and 16 bits, the stable sort is a radix sort.
-        self.values = np.sort(kept, None, stable=image.itemsize <= 2).astype(self.grid.dtype)
+        self._grid = grid = image[::step, ::step]
+        self.values = sort(grid if mask is None else grid[~mask[::step, ::step]][None])
         self.bulk = _trimmed(self.values, _BULK)
         span = self.bulk[1] - self.bulk[0]
         margin = _FAR * span if span else np.inf
@@ -54,8 +66,8 @@ class Levels:
 
     def _bulk_is_a_picture(self) -> bool:
         """In noise, neighbouring pixels differ as much as distant ones."""
-        values = self.grid.clip(*self.bulk)
-        near, far = (np.abs(values[..., lag:] - values[..., :-lag]).mean() for lag in (1, 4))
+        values = self._grid.astype(np.result_type(self._grid, np.float32)).clip(*self.bulk)
+        near, far = (np.abs(values[:, lag:] - values[:, :-lag]).mean() for lag in (1, 4))
         return bool(far > 1.3 * near)
 
 

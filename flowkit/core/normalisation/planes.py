@@ -8,7 +8,13 @@ import numpy as np
 
 from flowkit.core.errors import NoMatchError
 from flowkit.core.normalisation.eight_bit import eight_bit_pair
-from flowkit.core.normalisation.extremes import Levels, defects, missing_data, value_ranges
+from flowkit.core.normalisation.extremes import (
+    Levels,
+    defects,
+    missing_data,
+    sorted_values,
+    value_ranges,
+)
 from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import checked_mask, luma
 
@@ -36,13 +42,14 @@ def normalised(
     for_network: bool = False,
     both: Callable[..., tuple[Any, Any]] = _in_turn,
     look_up: Callable[..., np.ndarray] = np.take,
+    sort: Callable[[np.ndarray], np.ndarray] = sorted_values,
 ) -> Planes:
     """Stretch a checked pair so that it spans [0, 1], whatever its type and the range it uses.
 
     NaN, a raster's no-data value and pixels under `ignore` are masked. `for_network` gives
     [0, 255] and leaves 8-bit pictures their levels, since stretching those would move published
     scores by a few percent. A caller with threads and kernels may lend `both`, to run two jobs,
-    and a faster `look_up`.
+    and a faster `look_up` and `sort`.
     """
     marked = None if ignore is None else checked_mask(ignore, first, second)
     images, masks = (first, second), [_union(marked, missing_data(one)) for one in (first, second)]
@@ -52,7 +59,7 @@ def normalised(
     if for_network and (pictures := eight_bit_pair(*images)):
         planes = [np.moveaxis(image, 2, 0).astype(np.float32, order="C") for image in pictures]
     else:
-        levels = both(*(partial(Levels, *pair) for pair in zip(images, masks, strict=True)))
+        levels = both(*(partial(Levels, images[k], masks[k], sort) for k in (0, 1)))
         if (fixed := defects(*images, *levels)) is not None:
             masks = [_union(mask, fixed) for mask in masks]
             levels = Levels(images[0], masks[0]), Levels(images[1], masks[1])
@@ -96,7 +103,7 @@ def _stretched(
         snapped = np.floor(np.clip(scaled, 0, _STEPS) + 1 / 512)
         return np.ascontiguousarray(snapped / _STEPS, np.float32)
 
-    planes = np.moveaxis(image, 2, 0)
+    planes = image.transpose(2, 0, 1)
     if image.dtype in (np.uint8, np.uint16):
         return look_up(stretch(np.arange(np.iinfo(image.dtype).max + 1)), planes)
     return stretch(planes)
