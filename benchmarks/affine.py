@@ -11,6 +11,7 @@ import numpy as np
 from pystackreg import StackReg
 
 import flowkit
+from benchmarks.hard_stacks import hard_stacks
 from benchmarks.hard_warps import KINDS, hard_pair
 from benchmarks.tables import Targets, best_seconds, print_table
 from benchmarks.warps import (
@@ -22,8 +23,11 @@ from benchmarks.warps import (
     oxford_pairs,
     synthetic_warps,
 )
-from flowkit.classical.affine.registration import Reference
+from flowkit.alignment.aligner import Aligner
+from flowkit.alignment.settings import AlignSettings
+from flowkit.core.types import silent
 from flowkit.imageops.jit import Workers
+from flowkit.io.containers.array import ArrayFootage
 
 _Aligner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _Stack = list[np.ndarray]
@@ -49,6 +53,7 @@ def affine(targets: Targets) -> None:
         _homographies(targets, oxford)
     _hard_kinds(targets)
     _stacks(targets)
+    hard_stacks(targets)
     cv2.setNumThreads(threads)
 
 
@@ -149,10 +154,8 @@ def _ours(motion: str = "affine", preset: str = "default") -> _Aligner:
 
 
 def _registered(frames: _Stack) -> _Stack:
-    reference, matrices = Reference(frames[0], "rigid", Workers(1)), [np.eye(3)]
-    for frame in frames[1:]:
-        matrices.append(reference.register(frame, matrices[-1]))
-    return matrices[1:]
+    aligner = Aligner(ArrayFootage(np.array(frames), None), AlignSettings(), Workers(1), silent)
+    return list(aligner.transforms(None).matrices[1:])
 
 
 def _registered_by_ecc(frames: _Stack) -> _Stack:

@@ -1,7 +1,7 @@
 """`align`: footage in, the same kind of footage out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +78,9 @@ def align(
     to
         "first" (the default), "mean", "smooth", or an image or its path.
     motion
-        "translation", "rigid" (the default), "similarity", "affine", "homography" or "flow".
-        Under "smooth" the default is "flow", which also removes wobble and rolling shutter.
+        "translation", "rigid", "similarity", "affine", "homography" or "flow". By default, the
+        simplest matrix that fits, which the result's `settings` name. Under "smooth" the default is
+        "flow", which also removes wobble and rolling shutter.
     smoothing
         Under "smooth", motion that repeats within this many seconds is shake. Default: 2.5.
     max_zoom
@@ -125,17 +126,16 @@ def align(
     ((2, 96, 96), -3)
     """
     name = "array" if isinstance(to, np.ndarray) else to and str(to)
-    motion = motion or ("flow" if name == "smooth" else None)
-    given = {"to": name, "motion": motion, "channel": channel}
+    given: dict[str, Any] = {"to": name, "motion": motion, "channel": channel}
     given |= {"smoothing": smoothing, "max_zoom": max_zoom}
     given = {name: value for name, value in given.items() if value is not None}
-    settings = AlignSettings(**given)  # type: ignore[arg-type]
+    settings = AlignSettings(**given)
     if apply and (unused := [*given, *["ignore"][: ignore is not None]]):
         raise InputError(f"{setting(unused[0])} has no effect on matrices that are only applied")
     check_choice(setting("interpolation"), interpolation or "cubic", INTERPOLATIONS)
     threads = checked_threads(threads)
     footage = open_footage(source, pattern=pattern, channel=channel, axes=axes, threads=threads)
-    is_video = next(iter(footage)).time is not None
+    is_video = bool(output or apply) and next(iter(footage)).time is not None
     if (in_memory := isinstance(footage, ArrayFootage)) and output:
         raise InputError("an array is aligned into the result's frames, and takes no output")
     found = _saved(apply, footage, is_video) if apply else None
@@ -166,6 +166,7 @@ def align(
         with Workers(threads) as workers:
             aligner = Aligner(footage, settings, workers, progress, mask)
             found, notes = aligner.transforms(file), aligner.notes
+        settings = replace(settings, motion=aligner.motion)
         if file is None and (output or in_memory) and (is_video or to is None):
             _check_in_view(found, footage)
     if output or in_memory:

@@ -19,7 +19,8 @@ MAX_ZOOM = 1.2
 class AlignSettings(Checked):
     to: str = "first"
     """One of `TARGETS`, or an image's path."""
-    motion: str = "rigid"
+    motion: str | None = None
+    """One of `MOTIONS`. None is the simplest matrix that fits, or "flow" under "smooth"."""
     smoothing: Annotated[float, 0.1, 60] | None = None
     """Motion that repeats within this many seconds is shake. None is `SMOOTHING`."""
     max_zoom: Annotated[float, 1, 2] | None = None
@@ -29,7 +30,9 @@ class AlignSettings(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice(setting("motion"), self.motion, MOTIONS)
+        check_choice(setting("motion"), self.motion or "rigid", MOTIONS)
+        if self.to == "smooth" and self.motion is None:
+            object.__setattr__(self, "motion", "flow")
         for name in ("smoothing", "max_zoom"):
             if self.to != "smooth" and getattr(self, name) is not None:
                 raise InputError(f"{setting(name)} is for {setting('to')} smooth")

@@ -36,7 +36,11 @@ def command(
     ] = None,
     motion: Annotated[
         Motion | None,
-        option("--motion", None, "Flow follows deformation. Default: rigid; for smooth, flow."),
+        option(
+            "--motion",
+            None,
+            "Flow follows deformation. Default: the simplest that fits; for smooth, flow.",
+        ),
     ] = None,
     ignore: Annotated[
         Path | None, option("--ignore", "MASK", "White pixels are masked in every frame.")
@@ -125,6 +129,8 @@ def command(
     lines = [f"Wrote {counted(aligned.count, 'frame')} to {output}"] if output else []
     if transforms:
         lines.append(f"Wrote {transforms}")
+    if not (motion or apply or to == "smooth"):
+        lines.append(f"Chose --motion {aligned.settings['motion']}, the simplest that fits")
     if zoom and zoom > 1.0005:
         lines.append(f"Enlarged by up to {zoom - 1:.1%}, to keep the edges out of view")
     for what, noun, names in (

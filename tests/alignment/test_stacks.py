@@ -105,7 +105,7 @@ def test_a_specimen_is_followed_out_of_the_first_frames_view(tmp_path):
 def test_a_motion_that_is_too_simple_names_a_better_one(tmp_path):
     zooms = [np.diag([1.02**t, 1.02**t, 1]) for t in range(6)]
     tifffile.imwrite(tmp_path / "a.tif", np.float32([view(matrix) for matrix in zooms]))
-    assert "similarity" in align(tmp_path / "a.tif").notes[0]
+    assert "similarity" in align(tmp_path / "a.tif", motion="rigid").notes[0]
     assert distance(align(tmp_path / "a.tif", motion="similarity").transforms.matrices, zooms) < 0.1
 
 

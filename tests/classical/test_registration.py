@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.warps import WarpedPair, about_centre, drifting_stack, mean_distance
-from flowkit.classical.affine.registration import FrameToFrame, Reference
+from flowkit.classical.affine.registration import Reference
 from flowkit.core.errors import NoMatchError
 from tests.classical.scenes import moved, noise, photo
 
@@ -13,9 +13,9 @@ def error(matrix, truth, frame):
 
 def registration_errors(stack, workers, ignore=None):
     (first, matrix), *others = stack
-    reference, errors = Reference(first, "rigid", workers, ignore), []
+    reference, errors = Reference(first, workers, ignore), []
     for frame, truth in others:
-        matrix = reference.register(frame, matrix)
+        matrix = reference.register(frame, "rigid", matrix).matrix
         errors.append(error(matrix, truth, frame))
     return errors
 
@@ -42,32 +42,12 @@ def test_a_slow_drift_is_followed_past_what_stays_in_place(fault, workers):
 
 def test_a_wrong_start_is_abandoned_and_a_foreign_frame_refused(workers):
     first = photo()[100:340, 100:400]
-    reference, truth = Reference(first, "rigid", workers), about_centre(first.shape, 50, 1, (9, 4))
-    assert error(reference.register(moved(first, truth[:2]), np.eye(3)), truth, first) < 0.05
+    reference, truth = Reference(first, workers), about_centre(first.shape, 50, 1, (9, 4))
+    found = reference.register(moved(first, truth[:2]), "rigid", np.eye(3))
+    assert error(found.matrix, truth, first) < 0.05
     for frame in (photo("coffee")[:240, :300], first * 0, first * np.nan):
         with pytest.raises(NoMatchError):
-            reference.register(frame, np.eye(3))
-
-
-@pytest.mark.parametrize("shake", [0, 1])
-def test_the_tracker_follows_a_faint_ground_behind_a_bold_object(shake, workers):
-    rng, tracker, previous = np.random.default_rng(0), FrameToFrame("rigid", workers), np.eye(3)
-    for index in range(4):
-        scene = photo("camera")[:400] / 4
-        scene[110:290, 140 + 6 * index :][:, :220] = 255 * noise((180, 220), sigma=2)
-        pose = about_centre((400, 512), rng.normal(0, shake), 1, rng.normal(0, 8 * shake, 2))
-        pose = pose if index else previous
-        found = tracker.step(moved(scene, pose[:2]))
-        assert error(found, pose @ np.linalg.inv(previous), scene) < 0.15
-        previous = pose
-
-
-def test_the_tracker_goes_on_after_a_cut(workers):
-    tracker, other = FrameToFrame("translation", workers), photo("coffee")
-    tracker.step(photo()[:300, :400])
-    with pytest.raises(NoMatchError):
-        tracker.step(other[:300, :400])
-    np.testing.assert_allclose(tracker.step(other[5:305, 20:420])[:2, 2], (-20, -5), atol=0.05)
+            reference.register(frame, "rigid", np.eye(3))
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (8, 400), (500, 9), (17, 33), (20, 5000)])
@@ -75,7 +55,7 @@ def test_slivers_are_aligned_or_refused(shape, workers):
     image = noise((shape[0], shape[1] + 1))
     first, second = image[:, 1:], image[:, :-1]
     try:
-        found = Reference(first, "translation", workers).register(second)
+        found = Reference(first, workers).register(second, "translation", np.eye(3)).matrix
     except NoMatchError:
         assert min(shape) < 20
     else:

@@ -1,4 +1,4 @@
-"""Aligning many frames: each to one reference, or each to the one before.
+"""Aligning many frames to one reference.
 
 Frames are (H, W) or (H, W, C) arrays of any type, in which NaN is missing. `ignore` is an (H, W)
 mask of the pixels that are masked in every frame.
@@ -6,42 +6,95 @@ mask of the pixels that are masked in every frame.
 
 import numpy as np
 
-from flowkit.classical.affine.alignment import MANY, Alignment
+from flowkit.classical.affine.alignment import MAJORITY, Alignment
 from flowkit.classical.affine.direct import align
-from flowkit.classical.affine.motions import closest_matrix
-from flowkit.classical.affine.pyramids import Pyramid
-from flowkit.classical.affine.search import MatrixSearch
-from flowkit.classical.affine.solver import behind_fixed_pattern, refuse_cut, solve_matrix
+from flowkit.classical.affine.pyramids import Pyramid, level_within
+from flowkit.classical.affine.sensor import without_sensor_noise
+from flowkit.classical.affine.solver import MisfitError, solve_matrix
 from flowkit.classical.settings import Motion
 from flowkit.core.errors import NoMatchError
 from flowkit.core.normalisation.extremes import Levels, missing_data
 from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import checked_pair, luma
-from flowkit.imageops.geometry import projected
+from flowkit.imageops.geometry import resizing
 from flowkit.imageops.jit import Workers
+from flowkit.imageops.warping import warped
 
-_FEWEST_SAMPLES = 1000
-"""Pixels. Fewer cannot show how the noise grows with the light."""
+SURE = 0.1
+"""Pixels. With a smaller standard error, no other size, reference or motion is worth trying."""
+WORKING_PIXELS = 70_000
+"""Frames are first compared at this size or less, which takes about a millisecond."""
 
 
 class Reference:
-    """An image that is prepared once, for any number of frames and threads."""
+    """An image that is prepared once, for any number of frames and threads.
+
+    If it `repeats`, or its spectrum says so, every frame is searched for at every shift.
+    """
 
     def __init__(
-        self, image: np.ndarray, motion: Motion, workers: Workers, ignore: np.ndarray | None = None
+        self,
+        image: np.ndarray,
+        workers: Workers,
+        ignore: np.ndarray | None = None,
+        *,
+        repeats: bool = False,
     ) -> None:
-        self._motion, self._workers, self._ignore = motion, workers, ignore
+        self._workers, self._ignore = workers, ignore
         plane, ignored = _grey(image, ignore)
         self._dark = _dark_level(plane[0], ignored)
         self._pyramid = self._evened(plane, ignored)
+        self.shape = self._pyramid.shape
+        self._defective = without_sensor_noise(*[self._pyramid] * 2)[0] is not self._pyramid
+        self._level = min(level_within(WORKING_PIXELS, plane.size), len(self._pyramid.levels) - 1)
+        detail = self._pyramid.detail(self._level)
+        self._window = np.outer(*(np.hanning(side).astype("f4") ** 0.5 for side in detail.shape))
+        self._spectrum = np.fft.rfft2(detail * self._window)
+        power = np.sort(abs(self._spectrum) ** 2, axis=None)
+        self._floor = power[len(power) * 9 // 10] + 1e-12
+        self._repeats = repeats or power[len(power) * 99 // 100 :].sum() > power.sum() / 2
 
-    def register(self, frame: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        """The 3×3 matrix from the reference to the frame, or a `NoMatchError`.
+    def register(
+        self, frame: np.ndarray, motion: Motion, start: np.ndarray, *, wary: bool = False
+    ) -> Alignment:
+        """The alignment from the reference to the frame, or a `NoMatchError`.
 
-        `start`, such as the previous frame's matrix, saves the search unless it is far off.
+        `start`, such as the previous frame's matrix, saves the search unless it is far off. A
+        `wary` call searches anyway, since the start may match only what is fixed to the sensor.
         """
-        pyramid = self._evened(*_grey(frame, self._ignore))
-        return solve_matrix(self._pyramid, pyramid, self._motion, start, quick=False).matrix
+        pair = self._pyramid, self._evened(*_grey(frame, self._ignore))
+        pair = without_sensor_noise(*pair) if self._defective else pair
+        start, found = self._best_repeat(pair[1], start) if self._repeats else start, []
+        # Smaller sizes reach farther, and see through noise and blur.
+        for level in range(self._level, len(self._pyramid.levels))[: 0 if wary else 4]:
+            if (one := align(*pair, start, motion, level, rough=False)).convinces(MAJORITY):
+                found.append(one)
+                if one.uncertainty < SURE * 2**level:
+                    break
+        for level in range(found[0].level if found else 0)[::-1]:
+            one = align(*pair, found[-1].matrix, motion, level, rough=False)
+            if one.convinces(found[0].share / 3):
+                found.append(one)
+        if all(one.level > self._level for one in found):
+            try:
+                found.append(solve_matrix(*pair, motion, start, quick=False))
+            except NoMatchError as failure:
+                if not found or isinstance(failure, MisfitError):
+                    raise
+        # Reduced sizes also have errors of aliasing, which their scatter does not show.
+        return min(found, key=lambda one: one.uncertainty * 1.25**one.level)
+
+    def _best_repeat(self, frame: Pyramid, start: np.ndarray) -> np.ndarray:
+        """Whitening leaves what does not repeat. Of shifts that fit equally well, the shortest."""
+        up, level = resizing(2**self._level), min(self._level, len(frame.levels) - 1)
+        shape = self._window.shape
+        view = warped(frame.detail(level), resizing(0.5**level) @ start @ up, self._workers, shape)
+        spectra = self._spectrum.conj(), np.fft.rfft2(view * self._window)
+        one, other = (spectrum / np.sqrt(abs(spectrum) ** 2 + self._floor) for spectrum in spectra)
+        surface = np.fft.fftshift(np.fft.irfft2(one * other, shape))
+        places = np.argwhere(surface >= surface.max() - 3 * surface.std()) - np.array(shape) // 2
+        y, x = places[np.hypot(*places.T).argmin()] * 2**self._level
+        return start @ np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
 
     def _evened(self, plane: np.ndarray, ignored: np.ndarray | None) -> Pyramid:
         """Shot noise is equally strong everywhere in the light's square root (Anscombe)."""
@@ -49,49 +102,6 @@ class Reference:
             plane = np.sqrt(np.maximum(plane, np.float32(self._dark)) - np.float32(self._dark))
             plane *= np.float32(2 * (0.5 - self._dark) ** 0.5)
         return Pyramid(plane, ignored, self._workers)
-
-
-class FrameToFrame:
-    """The camera's motion from each frame of a video to the next, found at a reduced size."""
-
-    def __init__(self, motion: Motion, workers: Workers, ignore: np.ndarray | None = None) -> None:
-        self._motion, self._workers, self._ignore = motion, workers, ignore
-        self._previous: Pyramid | None = None
-
-    def step(self, frame: np.ndarray) -> np.ndarray:
-        """The 3×3 matrix from the previous frame to this one; for the first, the identity.
-
-        A cut raises `NoMatchError`, and the next step starts from this frame all the same.
-        """
-        current = Pyramid(*_grey(frame, self._ignore), self._workers)
-        previous, self._previous = self._previous, current
-        if previous is None or np.array_equal(previous.levels[-1], current.levels[-1]):
-            return np.eye(3)
-        search = MatrixSearch(previous, current, None, hurried=True)
-        found = search.best(self._motion)
-        if found and _may_be_an_overlay(search, found):
-            search, found = behind_fixed_pattern(search, found, self._motion)
-            refuse_cut(search, found)
-        if found:
-            level = max(found.level - 1, 0)
-            finer = align(
-                search.first, search.second, found.matrix, self._motion, level, rough=False
-            )
-            return (finer if finer.convinces(found.share / 3) else found).matrix
-        # Depth, or a zoom that the family lacks, is no cut.
-        if found := search.best("homography"):
-            return closest_matrix(self._motion, found.points, projected(found.matrix, found.points))
-        raise NoMatchError("the frame has nothing in common with the one before")
-
-
-def _may_be_an_overlay(search: MatrixSearch, found: Alignment) -> bool:
-    """Whether what was found stands still, or nearly and on its own, while much else changes."""
-    if search.first.shape != search.second.shape:
-        return False
-    if not (found.outline or found.at_rest) and (found.clearly_moves or found.share > MANY):
-        return False
-    still, changed, _ = search.layers
-    return 4 * changed.sum() > still.sum()
 
 
 def _dark_level(plane: np.ndarray, ignored: np.ndarray | None) -> float | None:
@@ -102,7 +112,7 @@ def _dark_level(plane: np.ndarray, ignored: np.ndarray | None) -> float | None:
     )
     used = np.ones(a.shape, bool) if ignored is None else ~ignored[:-1:step, :-1:step]
     light, noise = (a + b + c + d)[used] / 4, np.abs(a - b - c + d)[used]
-    if len(light) < _FEWEST_SAMPLES:
+    if len(light) < 1000:  # Too few to show how the noise grows.
         return None
     order = light.argsort()
     ends = order[: len(order) // 2], order[-len(order) // 5 :]
