@@ -79,6 +79,17 @@ BENCHMARKS = {
         "http://hci-benchmark.iwr.uni-heidelberg.de",
         ("hd1k_input/image_2/000000_0000.png", "hd1k_flow_gt/flow_occ/000000_0000.png"),
     ),
+    "spring": Benchmark(
+        layouts.spring,
+        ("flow", "stereo"),
+        4963,
+        "https://spring-benchmark.org",
+        (
+            "train/SCENE/frame_{left/frame_left,right/frame_right}_0001.png",
+            "train/SCENE/{flow_FW_left/flow_FW_left_0001.flo5,disp1_left/disp1_left_0001.dsp5}",
+        ),
+        unscored=layouts.spring_unscored,
+    ),
     "middlebury": Benchmark(
         layouts.middlebury,
         ("flow",),

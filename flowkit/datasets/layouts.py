@@ -36,6 +36,14 @@ _KITTI_MULTIVIEW_FRAMES = 21
 """For each scene, numbered from 00."""
 
 
+@dataclass(frozen=True, eq=False)
+class SupersampledPair(Sample):
+    """A pair with four true values at each pixel, of which `truth` has the top left one."""
+
+    fine_truth: np.ndarray | None = None
+    """At twice the images' size, and in their pixels."""
+
+
 @dataclass(frozen=True)
 class PairFiles:
     """Where one pair lies. `load` reads it."""
@@ -51,6 +59,8 @@ class PairFiles:
     """A part that is also averaged and gated alone, such as a Sintel pass."""
     aliases: tuple[str, ...] = ()
     """Other names, without extension, for a saved prediction. A last `*` is any ending."""
+    supersampled: bool = False
+    """Whether the truth has twice the images' width and height."""
 
     @property
     def paths(self) -> list[Path]:
@@ -58,7 +68,11 @@ class PairFiles:
 
     def load(self, read: Callable[[Path], np.ndarray] = read_image) -> Sample:
         first, second = read(self.first), read(self.second)
-        truth = read_field(self.truth) if self.truth else None
+        truth = fine = read_field(self.truth) if self.truth else None
+        if fine is not None and self.supersampled:
+            if fine.shape[:2] != (2 * first.shape[0], 2 * first.shape[1]):
+                raise InputError(f"{self.truth}: it is {size_of(fine)}, not twice {size_of(first)}")
+            return SupersampledPair(self.name, first, second, fine[::2, ::2], fine_truth=fine)
         visible = visible_truth = None
         if self.mask and self.read_visible:
             visible = self.read_visible(self.mask)
@@ -133,6 +147,32 @@ def hd1k(root: Path, mode: str, split: Split) -> Iterator[PairFiles]:
         first, second = images / f"{name}.png", images / f"{later}.png"
         truth = None if split == "test" else flows / first.name
         yield PairFiles(name, first, second, truth, aliases=(f"flow/{name}",))
+
+
+def spring(root: Path, mode: str, split: Split) -> Iterator[PairFiles]:
+    """The left camera's forward flow, or its disparity."""
+    part, stereo = _part(root, "test" if split == "test" else "train"), mode == "stereo"
+    kind, suffix = ("disp1_left", ".dsp5") if stereo else ("flow_FW_left", ".flo5")
+    images = "*/frame_left/frame_left_*.png"
+    truths = _names(part, f"*/{kind}/{kind}_*{suffix}")
+    labelled = {name.replace(kind, "frame_left") for name in truths}
+    views = [(one, one.replace("_left", "_right")) for one in _names(part, images) | labelled]
+    for frame, other in sorted(views) if stereo else _consecutive(part, images, labelled):
+        name = frame.replace("frame_left", kind)
+        yield PairFiles(
+            name,
+            part / f"{frame}.png",
+            part / f"{other}.png",
+            None if split == "test" else part / f"{name}{suffix}",
+            aliases=(frame, frame.replace("/frame_left/", "/")),
+            supersampled=True,
+        )
+
+
+def spring_unscored(root: Path, mode: str) -> list[str]:
+    """A submission also holds the right camera's, the backward and the other mode's results."""
+    other = "flow_FW_left" if mode == "stereo" else "disp1_left"
+    return [other, "flow_BW_left", "flow_[FB]W_right", "disp1_right", "disp2"]
 
 
 def middlebury(root: Path, mode: str, split: Split) -> Iterator[PairFiles]:

@@ -14,7 +14,7 @@ from flowkit.core.errors import InputError
 from flowkit.core.fields import kind_of, known
 from flowkit.core.types import Estimator, Sample
 from flowkit.datasets.catalog import Dataset
-from flowkit.datasets.layouts import PairFiles
+from flowkit.datasets.layouts import PairFiles, SupersampledPair
 from flowkit.evaluation import coverage
 from flowkit.evaluation.scoring import Case
 from flowkit.evaluation.stored import method_name
@@ -200,7 +200,13 @@ def _dataset_cases(
 ) -> Cases:
     def loaders() -> Iterator[Loader]:
         read = lru_cache(4)(read_image)  # One pair's second frame is often the next one's first.
-        return (partial(lambda one: predict(one, one.load(read)), pair) for pair in dataset.pairs)
+
+        def load(pair: PairFiles) -> Case:
+            case = predict(pair, sample := pair.load(read))
+            fine = sample.fine_truth if isinstance(sample, SupersampledPair) else None
+            return case if fine is None else case.against_closest(fine)
+
+        return (partial(load, pair) for pair in dataset.pairs)
 
     data = {"dataset": dataset.name, "root": str(dataset.root)}
     names = [pair.name for pair in dataset.pairs]
@@ -276,9 +282,13 @@ def _saved_case(
         visible, noc = read_visible(files["occlusion"], truth)
     images = (frames[0](), frames[1]()) if frames else None
     stated = _confidence(files, fill)
-    return Case(
+    case = Case(
         name, prediction, truth, images, visible, noc, files=files, fill=fill, confidence=stated
     )
+    doubled = truth is not None and truth.shape[:2] == tuple(np.multiply(prediction.shape[:2], 2))
+    if truth is not None and doubled and files["truth"].suffix.lower() in (".flo5", ".dsp5"):
+        return case.against_closest(truth)
+    return case
 
 
 def _confidence(files: Mapping[str, Path], fill: bool) -> np.ndarray | None:

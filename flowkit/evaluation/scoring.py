@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from flowkit.core.errors import InputError, naming, setting
-from flowkit.core.fields import check_comparable, known, row_blocks
+from flowkit.core.fields import check_comparable, known, length, row_blocks
 from flowkit.core.pairs import size_of
 from flowkit.evaluation.confidence import ConfidenceTally, measure_confidence
 from flowkit.evaluation.diagnosis import diagnose
@@ -48,10 +49,24 @@ class Case:
     fill: bool = False
     """Whether holes are filled as KITTI does. Otherwise they are an error."""
     confidence: np.ndarray | None = None
+    fine_truth: np.ndarray | None = None
+    """Where `truth` was picked from four values a pixel, all of them."""
 
     @cached_property
     def scored(self) -> np.ndarray:
         return filled(self.prediction) if self.fill else self.prediction
+
+    def against_closest(self, fine: np.ndarray) -> "Case":
+        """As Spring scores: of a pixel's four true values, the closest to the prediction counts."""
+        truth = fine[::2, ::2].copy()
+        with naming(*(self.files.values() or [self.name])):
+            check_comparable(self.prediction, truth)
+        least = np.full(truth.shape[:2], np.inf, np.float32)
+        for top, left in product((0, 1), repeat=2):
+            error = length((values := fine[top::2, left::2]) - self.scored)
+            closer = error < least
+            truth[closer], least[closer] = values[closer], error[closer]
+        return replace(self, truth=truth, fine_truth=fine)
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,8 @@ def score(case: Case) -> Score:
         regions = {
             name: regions[name] for name in REGIONS if name in regions and regions[name].pixels
         }
-        digests["truth"] = _digest(case.truth, add=0.0)  # Adding zero turns -0.0 into 0.0.
+        stored = case.truth if case.fine_truth is None else case.fine_truth
+        digests["truth"] = _digest(stored, add=0.0)  # Adding zero turns -0.0 into 0.0.
         result = Score(whole, regions, density, digests, diagnose(case.scored, case.truth))
         if case.confidence is None:
             return result
