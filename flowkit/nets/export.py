@@ -17,14 +17,18 @@ from flowkit.nets.model import FlowModule
 TOLERANCE = 1e-3
 """In pixels, between onnxruntime's flow and torch's."""
 OPSET = 18
+"""The oldest that torch's exporter writes without converting."""
 MAX_PIXELS = 1920 * 1088
 """A graph holds RAFT's whole correlation volume, which takes 5.7 GB at this size."""
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
-def export_onnx(module: FlowModule, path: PathLike, width: int, height: int) -> float:
+def export_onnx(
+    module: FlowModule, path: PathLike, width: int, height: int, *, guided: bool = False
+) -> float:
     """Write a module on the CPU as a model for one pair of this size, if it passes the check.
 
+    With `guided`, it has the module's `start` as a third input.
     Returns the largest difference from torch, in pixels, on a generated scene.
     """
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
@@ -42,6 +46,9 @@ def export_onnx(module: FlowModule, path: PathLike, width: int, height: int) -> 
         name: np.ascontiguousarray(image.transpose(2, 0, 1)[None] / np.float32(255))
         for name, image in (("first", scene.first), ("second", scene.second))
     }
+    if guided:
+        start = np.dstack([np.rint(scene.flow), np.where(scene.occluded, 0.1, 0.9)])
+        frames["start"] = np.ascontiguousarray(start.transpose(2, 0, 1)[None], np.float32)
     tensors = tuple(map(torch.from_numpy, frames.values()))
     with torch.no_grad():
         expected = module.eval()(*tensors).numpy()

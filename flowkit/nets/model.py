@@ -14,8 +14,9 @@ from flowkit.core.types import Estimate
 from flowkit.nets.settings import Architecture, Inference, Padding
 
 _MULTIPLE = 8
+"""In pixels: RAFT's cell, to which images are padded."""
 _LEAST_SIDE = 16
-"""Instance norm needs more than one feature pixel."""
+"""In pixels: instance norm needs more than one feature pixel."""
 
 
 class Pass(NamedTuple):
@@ -86,15 +87,22 @@ class FlowModule(nn.Module):
         super().__init__()
         self.model, self.iters, self.padding = model, Inference(iters=iters).iters, padding
 
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        """The (B, 2, H, W) flow, in pixels."""
-        return self._flows(first, second, last_only=True)[-1]
+    def forward(self, first: Tensor, second: Tensor, start: Tensor | None = None) -> Tensor:
+        """The (B, 2, H, W) flow, in pixels.
 
-    def refinements(self, first: Tensor, second: Tensor) -> list[Tensor]:
+        A guided network improves on a (B, 3, H, W) `start`: u, v, and a confidence from 0 to 1.
+        """
+        return self._flows(first, second, start, last_only=True)[-1]
+
+    def refinements(
+        self, first: Tensor, second: Tensor, start: Tensor | None = None
+    ) -> list[Tensor]:
         """Every flow on the way, the final one last, for a loss over the sequence."""
-        return self._flows(first, second, last_only=False)
+        return self._flows(first, second, start, last_only=False)
 
-    def _flows(self, first: Tensor, second: Tensor, *, last_only: bool) -> list[Tensor]:
+    def _flows(
+        self, first: Tensor, second: Tensor, start: Tensor | None, *, last_only: bool
+    ) -> list[Tensor]:
         for images in (first, second):
             if not (images.is_floating_point() and images.ndim == 4 and images.shape[1] == 3):
                 raise InputError(
@@ -103,9 +111,12 @@ class FlowModule(nn.Module):
                 )
         if first.shape != second.shape:
             raise InputError(f"the batches differ: {tuple(first.shape)} and {tuple(second.shape)}")
-        return self.model(
-            255 * first, 255 * second, self.iters, last_only=last_only, padding=self.padding
-        )
+        if start is not None and not self.model.architecture.guided:
+            raise InputError(f"{self.model.architecture.name} is not guided, so it takes no start")
+        if start is not None and start.shape != first.shape:
+            raise InputError(f"the start must be {tuple(first.shape)}, not {tuple(start.shape)}")
+        options = {"last_only": last_only, "padding": self.padding, "start": start}
+        return self.model(255 * first, 255 * second, self.iters, **options)
 
 
 def start_of(estimate: Estimate) -> np.ndarray:

@@ -11,6 +11,7 @@ Precision = Literal["auto", "float32", "float16", "bfloat16"]
 Padding = Literal["even", "bottom"]
 
 MAX_ITERS = 1000
+"""Thirty times what any published protocol uses, so that a slip of the hand is refused."""
 _ALL_PAIRS_PIXELS = 4096 * 2304
 """The limit for networks that compare all pairs of positions, whose time grows with its square."""
 
@@ -113,3 +114,5 @@ class Inference(Checked):
     iters: Annotated[int, 1, MAX_ITERS] = 12
     refine: bool = False
     """Whether Filter Flow's sub-pixel stage follows the network."""
+    alone: bool = False
+    """Whether a guided network was trained to do without the solver's flow."""

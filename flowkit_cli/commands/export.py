@@ -23,12 +23,17 @@ Checkpoint = Annotated[
 ]
 Size = Annotated[str, option("--size", "WxH", "The images' width and height, such as 640x480.")]
 Output = Annotated[Path, option("--output -o", "FILE.onnx", "Where to write the model.")]
+Guided = Annotated[
+    bool,
+    option("--guided", None, "Add the input start, which it improves: u, v and a confidence."),
+]
 
 
 def command(
     size: Size,
     output: Output,
     checkpoint: Checkpoint = None,
+    guided: Guided = False,
     iters: methods.Iters = None,
     overwrite: Annotated[
         bool, option("--overwrite", None, "Replace a file that flowkit did not write.")
@@ -52,7 +57,7 @@ def command(
     check_replaceable([output], overwrite=overwrite)
     module = FlowModule(loaded.model, loaded.inference.iters if iters is None else iters)
     with using_threads(threads):
-        difference = export_onnx(module, output, width, height)
+        difference = export_onnx(module, output, width, height, guided=guided)
     name = loaded.model.architecture.name
     if as_json:
         print_json(
@@ -65,6 +70,7 @@ def command(
                 "width": width,
                 "height": height,
                 "opset": OPSET,
+                "inputs": ["first", "second", "start"][: 2 + guided],
                 "includes_solver": False,
                 "largest_difference": difference,
             }
@@ -74,5 +80,5 @@ def command(
         f"Wrote {output}: {name} with {counted(module.iters, 'iteration')}, for {width}×{height} "
         f"images. onnxruntime agrees with torch to {difference:.0e} px.",
         "It holds the network alone: the solver, which starts or refines the flow in "
-        "`flowkit infer`, is not in it.",
+        "`flowkit infer`, is not in it." + " Give any method's flow as its start." * guided,
     )

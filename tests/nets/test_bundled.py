@@ -56,7 +56,7 @@ def test_it_passes_the_solver_and_knows_where_it_is_wrong(guided, damage):
 
 
 def test_a_large_pair_is_improved_at_half_size(guided, monkeypatch):
-    monkeypatch.setattr("flowkit.nets.guided.model._MOST_PIXELS", 50_000)
+    monkeypatch.setattr("flowkit.nets.guided.model.MOST_PIXELS", 50_000)
     pair = scene(300, 460)
     ours, solvers = (
         errors(one, pair.first, pair.second, pair.flow) for one in (guided, FilterFlow())

@@ -3,6 +3,7 @@
 One set of weights serves every level of an image pyramid. At each, it first chooses between the
 coarser level's flow and the solver's, then refines the choice. It sees only differences of flow
 and a window around each match, so what it learns on small scenes holds for whole frames.
+Without the solver it starts from a global match in evaluation mode, and from zero in training.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowkit.nets.guided.evidence import local_correlation
-from flowkit.nets.guided.steps import WIDTH, FlowChoice, GuidedEncoder, GuidedLevel, GuidedStep
+from flowkit.nets.devices import full_precision
+from flowkit.nets.guided import search
+from flowkit.nets.guided.steps import WIDTH, FlowChoice, GuidedEncoder, GuidedStep
 from flowkit.nets.guided.upsampler import Upsampler
 from flowkit.nets.model import FlowModel, Pass
-from flowkit.nets.pyramid.matching import STRIDE, expected_offset
+from flowkit.nets.pyramid.matching import STRIDE
 from flowkit.nets.pyramid.model import directed
 from flowkit.nets.settings import Architecture
 
@@ -23,14 +25,14 @@ _COARSEST_SIDE = 10 * STRIDE
 """Images are halved until their longer side is at most this."""
 _LEVELS_WITH_START = 4
 """The start already holds the long motions."""
-_MOST_PIXELS = 1_200_000
+MOST_PIXELS = 1_200_000
 """Larger images are halved when there is a start, as the solver halves them to match."""
 _STEPS = (1, 2, 3)
 """For each of `iters`, from the finest level up; the last count holds for all coarser ones."""
-_SEARCH_STEPS = (1, 2, 4, 6)
-"""Without a start, coarse levels must find the long motions. Steps are cheap there."""
-_SEARCH_CELLS = 7
-_SEARCH_GAIN = 40
+_SEARCH_STEPS = (2, 4, 4, 2)
+"""The same after the global match, whose boundaries the middle levels must move."""
+_SEARCH_DEPTH = 2
+"""The finest level that is offered that match, whose seeds are about as far apart as its cells."""
 
 
 class GuidedModel(FlowModel):
@@ -42,25 +44,24 @@ class GuidedModel(FlowModel):
         self.upsampler = Upsampler()
 
     def flows(self, first: Tensor, second: Tensor, run: Pass) -> Iterator[Tensor]:
-        if run.start is not None and run.last_only and first[0, 0].numel() > _MOST_PIXELS:
+        if run.start is not None and run.last_only and first[0, 0].numel() > MOST_PIXELS:
             yield from self._at_half_size(first, second, run, run.start)
             return
         pyramid = [_standardised(torch.cat([first, second]).contiguous())]
-        frames, starts = directed(pyramid[0], run.both), _start_pyramid(run.start)
+        searching = run.start is None and not self.training
+        starts = _start_pyramid(_own_start(pyramid[0], run.both) if searching else run.start)
+        frames = directed(pyramid[0], run.both)
         while max(pyramid[-1].shape[2:]) > _COARSEST_SIDE and len(pyramid) != len(starts):
             pyramid.append(_halved(pyramid[-1]))
         flow = first.new_zeros(len(frames[0]), 2, *_cells(pyramid[-1]))
         hidden = first.new_zeros(len(flow), WIDTH, *flow.shape[2:])
         if starts:
             flow = starts[len(pyramid) - 1][:, :2]
-        searching, coarsest = not (starts or self.training), len(pyramid) - 1
         steps = _SEARCH_STEPS if searching else _STEPS
         for depth in reversed(range(len(pyramid))):
             level = self.encoder(pyramid.pop(), run.both, depth)
-            if starts:
+            if starts and (depth >= _SEARCH_DEPTH or not searching):
                 hidden, flow = self.fusion(level, hidden, flow, starts[depth])
-            elif searching and depth == coarsest:
-                flow = _best_shifts(level)
             for _ in range(run.iters * steps[min(depth, len(steps) - 1)]):
                 hidden, flow = self.step(level, hidden, flow)
             if depth:
@@ -95,11 +96,15 @@ class GuidedModel(FlowModel):
         self.step.compile(backend=backend)
 
 
-def _best_shifts(level: GuidedLevel) -> Tensor:
-    """For each cell, the soft peak of the correlation summed over the cells around it."""
-    source, target = (x - x.mean((2, 3), keepdim=True) for x in (level.source, level.target))
-    sums = F.avg_pool2d(local_correlation(source, target), _SEARCH_CELLS, 1, _SEARCH_CELLS // 2)
-    return expected_offset((_SEARCH_GAIN * sums).softmax(1))
+@torch.no_grad()
+def _own_start(images: Tensor, both: bool) -> Tensor:
+    """The global match of standardised images, at their size."""
+    grey, scale = _halved(images.mean(1, keepdim=True)), 2
+    while grey[0].numel() > search.MOST_PIXELS:
+        grey, scale = _halved(grey), 2 * scale
+    with full_precision(grey):
+        flow, confidence = search.global_start(grey, both).split(2, 1)
+        return _enlarged(torch.cat([scale * flow, confidence], 1), scale, images.shape[2:])
 
 
 def _standardised(images: Tensor) -> Tensor:
