@@ -57,7 +57,9 @@ def test_ddp_over_nccl_gives_the_plain_gradients():
         "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
     )
     try:
-        shared = gradients(Processes(device, size=2).synchronised(model))
+        wrapped = Processes(device, launched=True).synchronised(model)
+        assert isinstance(wrapped, torch.nn.parallel.DistributedDataParallel)
+        shared = gradients(wrapped)
     finally:
         torch.distributed.destroy_process_group()
     torch.testing.assert_close(shared, plain, atol=1e-3, rtol=1e-2)
