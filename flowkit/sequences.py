@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, dataclass
@@ -15,12 +16,15 @@ import numpy as np
 
 from flowkit.core.checks import check_choice
 from flowkit.core.errors import InputError, NoMatchError, RunError, naming, setting
-from flowkit.core.pairs import checked_mask, checked_pair
+from flowkit.core.fields import known
+from flowkit.core.pairs import checked_mask, checked_pair, size_of
 from flowkit.core.parallel import ahead
 from flowkit.core.text import counted, printable
 from flowkit.core.types import Estimator, Progress, silent
 from flowkit.io.clips import Clip
 from flowkit.io.documents import write_document
+from flowkit.io.field_index import FieldIndex
+from flowkit.io.fields import read_field
 from flowkit.io.files import check_outputs, write_atomically
 from flowkit.io.frames import Frame, Frames
 from flowkit.io.pixels import shrunk
@@ -73,6 +77,7 @@ class _Item(NamedTuple):
     paths: dict[str, Path]
     """By role."""
     pair: ImagePair
+    guess: Path | None = None
 
 
 _Files = dict[Path, Content]
@@ -98,6 +103,8 @@ class SequenceRun:
         Also write the backward results and the occlusion masks.
     right : Frames, optional
         In stereo, the right camera's.
+    init : Path, optional
+        A folder with the estimator's `init` for each pair, named after the pair's first frame.
     ignore : ndarray, shape (H, W), optional
         A mask of the frames' unscaled size, which the estimator gets as `ignore`.
     confidence, lighting : str, optional
@@ -121,6 +128,7 @@ class SequenceRun:
     both: bool = False
     _: KW_ONLY
     right: Frames | None = None
+    init: Path | None = None
     ignore: np.ndarray | None = None
     confidence: str | None = None
     lighting: str | None = None
@@ -136,6 +144,12 @@ class SequenceRun:
         if mode.two_sources != (self.right is not None):
             wanted = "a left and a right sequence" if mode.two_sources else "one sequence, not two"
             raise InputError(f"{self.frames.source}: {self.mode} mode takes {wanted}")
+        if self.init and not self.init.is_dir():
+            raise InputError(
+                f"{self.init}: for a sequence, {setting('init')} is a folder, with a file a pair"
+            )
+        if self.init and self.folder.resolve().is_relative_to(self.init.resolve()):
+            raise InputError(f"{self.folder}: it lies among the guesses; use another folder")
 
     @cached_property
     def clip(self) -> Clip:
@@ -241,6 +255,10 @@ class SequenceRun:
         mask = checked_mask(self.ignore, np.broadcast_to(0, self.frames.source_size[::-1]))
         return {"ignore": shrunk(mask.astype(np.float32), self.frames.scale) > 0}
 
+    @cached_property
+    def _guesses(self) -> FieldIndex | None:
+        return self.init and FieldIndex(self.init)
+
     def _record(self) -> Record:
         suffix = self.suffix or MODES[self.mode].suffixes[0]
         settings = {**self.settings, "mode": self.mode, "format": suffix, "both": self.both}
@@ -249,6 +267,9 @@ class SequenceRun:
             key: hashlib.sha256(mask.tobytes()).hexdigest()[:32]
             for key, mask in self._given.items()
         }
+        if self._guesses:
+            sums = [zlib.crc32(path.read_bytes()) for path in self._guesses.fields_except(())]
+            settings["init"] = hashlib.sha256(str(sums).encode()).hexdigest()[:32]
         return Record.of(self.clip, settings)
 
     def _read(self, folder: "_Folder", frames: tuple[Frame, Frame]) -> _Item:
@@ -258,11 +279,19 @@ class SequenceRun:
         )
         with naming(*pair.names):
             checked_pair(pair.first, pair.second, same_size=MODES[self.mode].same_size)
-        return _Item(folder.paths(first, second), pair)
+        guess = self._guesses and guess_for(self._guesses, first.name)
+        return _Item(folder.paths(first, second), pair, guess)
 
     def _solve(self, estimator: Estimator, item: _Item) -> _Item:
+        pair, given = item.pair, self._given
+        # A guess that is unknown everywhere, as at a cut, is none.
+        if item.guess and known(guess := read_field(item.guess)).any():
+            if guess.shape[:2] != pair.first.shape[:2]:
+                sizes = f"{size_of(guess)}, and the frames {size_of(pair.first)}"
+                raise InputError(f"{item.guess}: the starting guess is {sizes}")
+            given = {**given, "init": guess}
         try:
-            return item._replace(pair=item.pair.solved(estimator, self.both, **self._given))
+            return item._replace(pair=pair.solved(estimator, self.both, **given))
         except NoMatchError as error:
             # Without the frames' names, which say where the footage lay.
             return item._replace(pair=item.pair.unmatched(str(error.__cause__ or error)))
@@ -274,6 +303,11 @@ class SequenceRun:
             marker: [f"{printable(reason)}\n".encode()] if reason else [],
             **{path: item.pair.encoded(role, path) for role, path in item.paths.items()},
         }
+
+
+def guess_for(guesses: FieldIndex, frame: str) -> Path:
+    """The file in a folder of guesses for the pair that starts at the frame of this name."""
+    return guesses.match({frame: [frame]}, "starting guess")[frame]
 
 
 def _write(files: _Files) -> None:

@@ -5,6 +5,7 @@ import json
 import math
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from flowkit.core.errors import InputError, naming
 from flowkit.core.pairs import checked_mask, checked_pair
 from flowkit.core.parallel import available_cores
 from flowkit.core.text import counted, some_of
+from flowkit.io.field_index import FieldIndex
 from flowkit.io.files import check_outputs, check_suffix, write_atomically
 from flowkit.io.frames import Frames, is_sequence
 from flowkit.io.images import PREVIEW_ENDING, encode_picture, read_image
@@ -32,7 +34,7 @@ from flowkit.results.outputs import (
     preview_of,
 )
 from flowkit.saved.reading import read_guess
-from flowkit.sequences import SequenceRun, Shard
+from flowkit.sequences import SequenceRun, Shard, guess_for
 from flowkit_cli.options import refuse_given
 from flowkit_cli.request import ChosenMethod, Request
 from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
@@ -52,6 +54,8 @@ def run(solver: ChosenMethod, request: Request) -> None:
     if not MODES[solver.mode].dense:
         reason = f"is for flow and stereo, not for {solver.mode} mode"
         refuse_given(reason, both=request.both, confidence=request.confidence)
+    if request.init:
+        refuse_given("has no guess from --init for the reverse direction", both=request.both)
     if request.second is None or (is_sequence(request.first) and is_sequence(request.second)):
         details, lines = _run_sequence(solver, request)
     else:
@@ -80,6 +84,8 @@ def _run_pair(solver: ChosenMethod, request: Request, second: Path) -> _Summary:
     pair = ImagePair(read_image(paths[0]), read_image(second), paths, solver.mode, solver.settings)
     with naming(*paths):
         checked_pair(pair.first, pair.second, same_size=MODES[solver.mode].same_size)
+    if request.init and request.init.is_dir():
+        request = replace(request, init=guess_for(FieldIndex(request.init), request.first.stem))
     given = _further_inputs(request, pair)
     outputs = _pair_outputs(solver.mode, request)
     inputs = [*paths, *filter(None, (request.init, request.ignore)), *solver.weights]
@@ -131,7 +137,6 @@ def _further_inputs(request: Request, pair: ImagePair) -> dict[str, np.ndarray]:
     """The estimator's keyword arguments, checked here so that an error names their files."""
     given = {}
     if request.init:
-        refuse_given("has no guess from --init for the reverse direction", both=request.both)
         given["init"] = read_guess(request.init)
         with naming(request.init):
             checked_guess(given["init"], pair.first)
@@ -251,7 +256,7 @@ def _sequence(solver: ChosenMethod, request: Request) -> SequenceRun:
         preview=request.preview,
         occlusion=request.occlusion,
     )
-    refuse_given("is for a pair of images", init=request.init, warped=request.warped)
+    refuse_given("is for a pair of images", warped=request.warped)
     name = request.first.stem if request.first.is_file() else request.first.resolve().name
     folder = request.output or Path(f"{name}_{MODES[solver.mode].result}")
     if folder.suffix.lower() in _FILE_SUFFIXES and not folder.is_dir():
@@ -265,6 +270,7 @@ def _sequence(solver: ChosenMethod, request: Request) -> SequenceRun:
         request.suffix(solver.mode),
         request.both,
         right=right,
+        init=request.init,
         ignore=_read_mask(request.ignore, blank) if request.ignore else None,
         confidence=_format_of("confidence", request.confidence, folder),
         lighting=_format_of("lighting", request.lighting, folder),

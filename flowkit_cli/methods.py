@@ -30,7 +30,7 @@ def _network(mode: str, checkpoint: str | None = None, **options: Any) -> "flowk
 METHODS = {
     "filterflow": Method(_filterflow, ("preset", "threads")),
     "network": Method(
-        _network, ("checkpoint", "iters", "alone", "device", "refine", "padding", "threads")
+        _network, ("checkpoint", "iters", "fuse", "alone", "device", "refine", "padding", "threads")
     ),
 }
 
@@ -70,6 +70,15 @@ Checkpoint = Annotated[
 Iters = Annotated[
     int | None,
     method_option("--iters", "N", "The network's iterations. Default: as the weights store."),
+]
+Fuse = Annotated[
+    bool | None,
+    method_option(
+        "--fuse/--no-fuse",
+        None,
+        "Choose among the network's flow, the solver's and cheap others at each pixel. Default: "
+        "only for the bundled model.",
+    ),
 ]
 Alone = Annotated[
     bool | None,

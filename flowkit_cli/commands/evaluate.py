@@ -104,6 +104,8 @@ def command(
     ] = None,
     preset: methods.Preset = None,
     checkpoint: methods.Checkpoint = None,
+    fuse: methods.Fuse = None,
+    alone: methods.Alone = None,
     iters: methods.Iters = None,
     device: methods.Device = None,
     refine: methods.Refine = None,
@@ -176,6 +178,7 @@ def command(
         method = method or ("network" if checkpoint is not None else None)
         chosen: dict[str, Any] = {"preset": preset, "checkpoint": checkpoint, "iters": iters}
         chosen |= {"device": device, "refine": refine, "padding": padding}
+        chosen |= {"fuse": fuse, "alone": alone}
         methods.refuse_foreign(method, **chosen)
         if frames is None:
             refuse_given("needs --frames", pattern=pattern)

@@ -1,5 +1,6 @@
 """`flowkit infer`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from flowkit.core.parallel import checked_threads
@@ -21,6 +22,14 @@ PrecisionName = Annotated[
         "--precision", None, "Auto is float16 for RAFT, GMA and SCV on CUDA, else float32."
     ),
 ]
+Init = Annotated[
+    Path | None,
+    methods.method_option(
+        "--init",
+        "FILE|FOLDER",
+        "Another program's flow, as one more candidate. In a folder, named after the frames.",
+    ),
+]
 Compile = Annotated[
     bool,
     methods.method_option(
@@ -34,6 +43,8 @@ def command(
     second: shared.Second = None,
     output: shared.Output = None,
     checkpoint: methods.Checkpoint = None,
+    fuse: methods.Fuse = None,
+    init: Init = None,
     preview: shared.Preview = None,
     ignore: shared.Ignore = None,
     iters: methods.Iters = None,
@@ -60,10 +71,13 @@ def command(
 ) -> None:
     """Estimate optical flow with a trained network, on a pair, a folder or a video."""
     request = shared.Request.among(locals())
+    if fuse is False:
+        refuse_given("is a candidate to fuse, so it does not go with --no-fuse", init=init)
     # Loaded before the images are checked, because --resume compares the weights' hash.
     network = methods.make_estimator(
         "network",
         checkpoint=checkpoint,
+        fuse=True if init else fuse,
         iters=iters,
         alone=alone,
         device=device,
@@ -73,20 +87,22 @@ def command(
         threads=threads,
     )
     about = network.describe()
+    name = about["architecture"]["name"]
     if not network.has_confidence:
-        reason = f"needs a network that gives one, which {about['architecture']['name']} does not"
+        reason = f"needs a network that gives one, which {name} does only with --fuse"
         refuse_given(reason, confidence=confidence)
 
     def make(*_: object) -> Estimator:
         guided = ", starting from Filter Flow" if network.guided else ""
+        fused = ", then a choice among candidate flows" if network.fuse else ""
         refined = ", then variational refinement" if network.refine else ""
         say(
-            f"Running {about['architecture']['name']} ({about['checkpoint']}) "
-            f"on {about['device']}: {counted(about['iters'], 'iteration')}{guided}{refined}"
+            f"Running {name} ({about['checkpoint']}) "
+            f"on {about['device']}: {counted(about['iters'], 'iteration')}{guided}{fused}{refined}"
         )
         return network
 
-    settings = {name: value for name, value in about.items() if name not in _PLACES}
+    settings = {key: value for key, value in about.items() if key not in _PLACES}
     solver = shared.ChosenMethod(
         make, settings, weights=[network.checkpoint.path], repeatable=about["device"] == "cpu"
     )

@@ -55,6 +55,8 @@ def test_a_sequence_resumes_with_moved_weights_but_not_with_other_ones(cli, tmp_
         (("--checkpoint", "absent.pth"), "absent.pth: no such checkpoint"),
         (("--checkpoint", "run", "--confidence", "c.npy"), "--confidence needs a network"),
         (("--checkpoint", "run", "--alone"), "--alone"),
+        (("--no-fuse", "--init", "a.flo"), "--no-fuse"),
+        (("--init", "absent.flo"), "absent.flo"),
         (("--threads", 1, "--threads", 2), "--threads is given more than once"),
         (("--checkpoint", ""), "not a run folder"),
         (("--checkpoint", "a.png"), "a.png: not a checkpoint"),
@@ -72,3 +74,32 @@ def test_the_output_never_replaces_the_weights(cli, tmp_path, pair, run_folder):
     weights = shutil.copy(run_folder / RUN_WEIGHTS, tmp_path / "weights.npy")
     outcome = cli("infer", *pair, "--checkpoint", weights, "-o", weights)
     assert outcome.code == 2 and "would replace" in outcome.err
+
+
+def test_a_fused_checkpoint_and_a_given_flow_give_the_librarys_result(cli, pair, run_folder):
+    flowkit.write_flow("theirs/a.flo", scene().flow)
+    fused = flowkit.FlowNetwork.load(run_folder, fuse=True)
+    for options, init in (("--fuse", None), ("--init=theirs", scene().flow)):
+        command = ("infer", *pair, "--checkpoint", run_folder, "--confidence=c.npy", "-o", "f.flo")
+        assert cli(*command, options, "--json").json["settings"]["fuse"]
+        expected = fused.estimate(scene().first, scene().second, init)
+        np.testing.assert_array_equal(flowkit.read_flow("f.flo"), expected.flow)
+
+
+def test_a_sequence_takes_a_folder_of_flows_and_resumes_only_with_the_same(cli, tmp_path):
+    for name, frame in (("f0", scene().first), ("f1", scene().second), ("f2", scene().first)):
+        save(tmp_path / "clip" / f"{name}.png", frame)
+    command = ("infer", "clip", "--init", "theirs", "-o", "out", "--json")
+    flowkit.write_flow("theirs/f0.png", scene().flow)
+    outcome = cli(*command)
+    assert outcome.code == 2 and "f1" in outcome.err
+    flowkit.write_flow("theirs/f1.npy", scene().flow * np.nan)
+    assert cli(*command, "--overwrite").json["computed"] == 2
+    guess = flowkit.read_flow("theirs/f0.png")
+    expected = flowkit.FlowNetwork.load().estimate(scene().first, scene().second, guess)
+    np.testing.assert_array_equal(flowkit.read_flow("out/f0.flo"), expected.flow)
+    assert cli(*command, "--resume").json["kept"] == 2
+    flowkit.write_flow("theirs/f1.npy", scene().flow[:30])
+    assert "init" in cli(*command, "--resume").err
+    assert "f1.npy: the starting guess is 80×30" in cli(*command, "--overwrite").err
+    assert "among the guesses" in cli("infer", "clip", "--init", "out", "-o", "out").err
