@@ -18,6 +18,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.damage import dark
+from benchmarks.peers import flow_peers
 from benchmarks.tables import Targets, print_table
 from flowkit import FilterFlow, FlowNetwork, read_flow, read_image
 from flowkit.brightflow.config.plan import BUNDLED, TrainingRequest
@@ -46,12 +47,13 @@ def particles(data: Path, trained: Sequence[int]) -> Footage:
     return frames, samples
 
 
-def alley(data: Path, darkened: bool) -> Footage:
+def alley(data: Path, darkened: bool = False, count: int = 11) -> Footage:
+    """Its first `count` frames are trained on. The pairs with truth are frames 9 to 11."""
     rng = np.random.default_rng(0)
     frames = {path.stem: read_image(path) for path in sorted(data.glob("clips/alley_1/*.png"))}
     frames = {name: dark(frame, rng) if darkened else frame for name, frame in frames.items()}
     images, truths = list(frames.values()), sorted(data.glob("clips/alley_1_truth/*.flo"))
-    return frames, [
+    return dict(list(frames.items())[:count]), [
         Sample(truth.stem, *images[int(truth.stem[-4:]) - 1 :][:2], read_flow(truth))
         for truth in truths
     ]
@@ -67,7 +69,8 @@ class Case(NamedTuple):
     settings: tuple[str, ...] = ()
 
 
-_PIV, _CLEAN = partial(particles, trained=(0, 1, 2)), partial(alley, darkened=False)
+_PIV, _CLEAN = partial(particles, trained=(0, 1, 2)), alley
+_ALONE = "network.alone_share=1.0"
 _RAFT = "checkpoints/raft-small.pth"
 # Refinement would hide most of the difference between RAFT's checkpoints.
 _SHORT = ("network.refine=false", "schedule.steps=100", "monitoring.validate_every=20")
@@ -76,6 +79,7 @@ CASES = {
     "piv-swapped": Case(partial(particles, trained=(0, 3, 4)), "solver", 0.8),
     "dark": Case(partial(alley, darkened=True), "start", 0.85),
     "clean": Case(_CLEAN, "start", 1.0),
+    "alone": Case(partial(alley, count=8), "start", 0.75, settings=(_ALONE,)),
     "raft": Case(_PIV, "start", 1.0, _RAFT, _SHORT),
     "raft-untaught": Case(_CLEAN, "start", 1.0, _RAFT, (*_SHORT, "teacher.name=none")),
 }
@@ -95,7 +99,8 @@ def adapted(footage: Footage, init: str, settings: Sequence[str], out: Path) -> 
     for name, frame in frames.items():
         if not (path := out / "frames" / f"{name}.png").exists():
             write_image(path, frame)
-    start = FlowNetwork.load(None if init == BUNDLED else init, threads=1)
+    options: dict[str, Any] = {"threads": 1, "fuse": False, "alone": _ALONE in settings}
+    start = FlowNetwork.load(None if init == BUNDLED else init, **options)
     clock = time.process_time()
 
     def judged(model: Any, step: int, scores: Mapping[str, Any]) -> None:
@@ -103,7 +108,7 @@ def adapted(footage: Footage, init: str, settings: Sequence[str], out: Path) -> 
         figures["minutes"] += (time.process_time() - clock) / 60
         weights = out / "judged.safetensors"
         save_weights(weights, model, Inference(iters=start.describe()["iters"]))
-        network = FlowNetwork.load(weights, refine=scores["refine"], threads=1)
+        network = FlowNetwork.load(weights, refine=scores["refine"], **options)
         figures["judged"][str(step)] = both = scores["epe"], mean_error(network, samples)
         print(f"Step {step:,}: {both[0]:.4f} on known motion, {both[1]:.4f} true", file=sys.stderr)
         record.write_text(json.dumps(figures))
@@ -120,6 +125,7 @@ def adapted(footage: Footage, init: str, settings: Sequence[str], out: Path) -> 
     )
     result = FlowNetwork.load(out / "run", threads=1)
     methods = {"solver": FilterFlow(threads=1), "start": start, "result": result}
+    methods["DIS"] = flow_peers()["DIS medium"]
     figures |= {name: mean_error(method, samples) for name, method in methods.items()}
     figures["step"] = result.checkpoint.notes["steps"]
     record.write_text(json.dumps(figures))
@@ -140,7 +146,7 @@ def main() -> int:
         footage, other, share, weights, settings = CASES[name]
         init = str(Path(data, weights)) if weights else options.init
         found = adapted(footage(Path(data)), init, [*settings, *options.set], options.out / name)
-        errors = [f"{found[method]:.4f}" for method in ("solver", "start", "result")]
+        errors = [f"{found[method]:.4f}" for method in ("DIS", "solver", "start", "result")]
         agreement = spearmanr(*zip(*found["judged"].values(), strict=True)).statistic
         best = min(true for _, true in found["judged"].values())
         rows.append(
@@ -154,7 +160,10 @@ def main() -> int:
             ]
         )
         targets.at_most(f"{name}: result / {other}", found["result"] / found[other], share)
-    header = ["EPE", "Solver", "Start", "Result", "Best by truth", "Step kept"]
+        if _ALONE in settings:
+            targets.at_most(f"{name}: result / DIS", found["result"] / found["DIS"], 0.6)
+            targets.at_most(f"{name}: CPU minutes", found["minutes"], 5)
+    header = ["EPE", "DIS", "Solver", "Start", "Result", "Best by truth", "Step kept"]
     print_table([*header, "Rank correlation", "CPU minutes"], rows)
     print_table(["", "Measured", "Target", ""], targets.rows)
     return int(not targets.all_met())

@@ -53,8 +53,8 @@ ARMS = {
     "Sharp corrector, edge gate": {"correction.size": "sharp", "correction.gate": "edges"},
     UNLEARNED: {"correction.gate": "edges"},
 }
-_BATCH, _ITERS, _TRAINING, _DRAWN = 2, 2, 300, 3
-_START = Path(__file__).parents[1] / "tests/released/0.1.0/weights.safetensors"
+_BATCH, _ITERS, TRAINING, _DRAWN = 2, 2, 300, 3
+START = Path(__file__).parents[1] / "tests/released/0.1.0/weights.safetensors"
 """The `pyramid` weights of flowkit 0.1.0. A solver's start would hide what the loss teaches."""
 _WARM_STEPS = {"small": 800, "sharp": 800, "basic": 300}
 _WARM_RATES = {"small": 2e-3, "sharp": 3e-3, "basic": 4e-4}
@@ -103,7 +103,7 @@ def warmed_corrector(size: str, network: nn.Module, scenes: Scenes) -> nn.Module
     flows = torch.stack(
         [predicted(network, frames) for frames in (scenes.frames, scenes.frames.flip(1))], 1
     )
-    for step, chosen in enumerate(np.random.default_rng(0).choice(_TRAINING, (steps, _BATCH))):
+    for step, chosen in enumerate(np.random.default_rng(0).choice(TRAINING, (steps, _BATCH))):
         frames, flow = (x[chosen].transpose(0, 1).flatten(0, 1) for x in (scenes.frames, flows))
         optimiser.param_groups[0]["lr"] = _WARM_RATES[size] * min(step / 20, 1 - step / steps)
         optimiser.zero_grad()
@@ -129,7 +129,7 @@ def trained(
     both = nn.ModuleDict({"model": network, "loss": loss})
     optimisers = Optimisers(dict(both.named_parameters()), loss.recipe.optimiser)
     compared = scenes.unlit if arm == TRUE else scenes.frames
-    for step, chosen in enumerate(np.random.default_rng(seed).choice(_TRAINING, (steps, _BATCH))):
+    for step, chosen in enumerate(np.random.default_rng(seed).choice(TRAINING, (steps, _BATCH))):
         [flows] = network(
             *(255 * scenes.frames[chosen]).unbind(1), _ITERS, both=True, last_only=True
         )
@@ -182,12 +182,12 @@ def _spread(values: np.ndarray) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.correction", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/correction"))
-    parser.add_argument("--init", default=_START, help="a network, which runs alone")
+    parser.add_argument("--init", default=START, help="a network, which runs alone")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seeds", type=int, nargs="+", default=(2, 3, 4))
     options = parser.parse_args()
     torch.set_num_threads(1)
-    training, fresh = Scenes.generated(1, _TRAINING, SCENES), Scenes.generated(4, 256, SCENES)
+    training, fresh = Scenes.generated(1, TRAINING, SCENES), Scenes.generated(4, 256, SCENES)
 
     start = load_checkpoint(options.init).model
     warmed = cache(lambda size: warmed_corrector(size, start, training))

@@ -83,7 +83,7 @@ def train(
                 stack.enter_context(folder.claimed())
                 folder.stored(resume)  # Another run may have finished in it meanwhile.
         cache = Cache(Path(plan.cache) if plan.cache else folder.cache)
-        predictor = Predictor(plan.inference.iters, processes.device, solver("default"), cache)
+        predictor = Predictor(plan.inference, processes.device, solver("default"), cache)
         with processes.together():
             source = _source(plan, request.root, predictor, out, listener)
             weights = start.path if start else folder.start

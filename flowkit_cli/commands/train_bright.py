@@ -47,6 +47,10 @@ def command(
         str | None,
         option("--init", "CHECKPOINT", f"Fine-tune anything that infer loads, or '{BUNDLED}'."),
     ] = None,
+    alone: Annotated[
+        bool,
+        typer.Option("--alone", help="Train a guided network to run without the solver's flow."),
+    ] = False,
     teacher: Annotated[
         TeacherName | None, option("--teacher", None, "Start on this method's flow.")
     ] = None,
@@ -95,6 +99,7 @@ def command(
     out = out or Path("runs", str(dataset))
     options = [
         ("--arch", "network.arch", arch),
+        ("--alone", "network.alone_share", 1.0 if alone else None),
         ("--teacher", "teacher.name", teacher),
         ("--steps", "schedule.steps", steps),
         ("--batch", "data.batch", batch),

@@ -268,9 +268,22 @@ def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
     start, *later = (line["epe"] for line in records(run, "selection"))
     assert len(later) == 3 and min(later) > 0.97 * start  # A smaller gain may be chance.
     frames = [read_image(path) for path in sorted(Path("clip").iterdir())]
-    networks = (FlowNetwork.load(one, refine=False) for one in (None, run))
+    networks = (FlowNetwork.load(one, refine=False, fuse=False) for one in (None, run))
     assert np.array_equal(*(network.estimate(*frames).flow for network in networks))
     assert FlowNetwork.load(run).refine == records(run, "selection")[0]["refine"]
+
+
+def test_the_network_alone_learns_from_the_papers_four_losses(cli):
+    save_frames(Path("clip"), 2)
+    outcome = cli(*ADAPT, "--alone", "--set=monitoring.keep=last")
+    assert outcome.code == 0 and "Recipe alone" in outcome.err, outcome.err
+    run = Path("runs/frames")
+    figures = records(run, "train")[-1].keys()
+    assert {"census", "smoothness", "correction", "self_supervision"} <= figures
+    trained, start = FlowNetwork.load(run), FlowNetwork.load(alone=True)
+    assert not (trained.guided or trained.fuse or trained.refine)
+    frames = [read_image(path) for path in sorted(Path("clip").iterdir())]
+    assert not np.array_equal(trained.estimate(*frames).flow, start.estimate(*frames).flow)
 
 
 def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
@@ -346,6 +359,7 @@ def test_training_reads_no_truth_and_names_a_corrupt_frame(cli, tiny):
         ("--dataset synthetic --steps 5 --set schedule.steps=6", "both set schedule.steps"),
         ("--dataset synthetic --recipe gone.toml", "gone.toml: no such recipe"),
         ("--dataset synthetic --recipe bad.toml", "bad.toml: truncated or corrupt TOML"),
+        ("--dataset synthetic --arch raft --alone", "without a guided network"),
         ("--dataset synthetic --init gone.pth", "gone.pth: no such checkpoint"),
     ],
 )

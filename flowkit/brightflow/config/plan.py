@@ -104,6 +104,7 @@ def new_plan(
         recipe = replace(recipe, monitoring=replace(recipe.monitoring, keep="best"))
     if recipe.teacher.name == "truth" and request.dataset != "synthetic":
         raise InputError("only synthetic scenes can be taught by their truth")
+    alone = architecture.guided and network.alone_share == 1
     plan = Plan(
         dataset=request.dataset,
         root=str(request.root.absolute()) if request.root else None,
@@ -114,7 +115,7 @@ def new_plan(
         recipe=recipe,
         asked=asked,
         architecture=architecture,
-        inference=replace(inference, iters=network.iters, refine=refine),
+        inference=replace(inference, iters=network.iters, refine=refine, alone=alone),
     )
     _refuse_idle(own, features(plan))
     return plan

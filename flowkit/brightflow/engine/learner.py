@@ -75,6 +75,8 @@ class Learner:
         for module in model.modules():
             if freeze_norms and isinstance(module, nn.BatchNorm2d):
                 module.eval()
+        if freeze_norms and model.architecture.guided and recipe.network.alone_share == 1:
+            model.eval()  # It then learns from its own global match, as it will run.
         if compile:
             model.compile_parts()
             if self.corrector:

@@ -12,11 +12,12 @@ from flowkit.brightflow.data.teacher import Solver, cached_solutions
 from flowkit.core.errors import naming
 from flowkit.nets.estimator import NetworkEstimator
 from flowkit.nets.model import FlowModel
+from flowkit.nets.settings import Inference
 
 
 @dataclass(frozen=True)
 class Predictor:
-    iters: int
+    inference: Inference
     device: torch.device
     solver: Solver
     cache: Cache
@@ -30,8 +31,9 @@ class Predictor:
     ) -> list[np.ndarray]:
         """The flow with or without the solver's sub-pixel stage, for each entry of `refine`."""
         first, second = pair.load()
-        estimator = NetworkEstimator(model, iters=self.iters, device=str(self.device))
-        start = self.solution(pair) if model.architecture.guided else None
+        estimator = NetworkEstimator(model, iters=self.inference.iters, device=str(self.device))
+        guided = model.architecture.guided and not self.inference.alone
+        start = self.solution(pair) if guided else None
         with naming(pair.name):
             flow = estimator.estimate(first, second, start).flow
             return [self.solver.refine(first, second, flow).flow if on else flow for on in refine]

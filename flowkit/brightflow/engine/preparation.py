@@ -47,7 +47,7 @@ def assembled(
     pixels = math.prod(map(min, held[0].load()[0].shape, _JUDGED_WINDOW))
     count = max(len(held), _LEAST_JUDGED, min(_JUDGED_PIXELS // pixels, _MOST_JUDGED))
     judged = known_motion_pairs(held, count, _JUDGED_WINDOW, labeller, cache)
-    free = "network.refine" not in plan.asked
+    free = "network.refine" not in plan.asked and not plan.inference.alone
     return loader, BestCheckpoint(judged, predictor, processes, plan.inference.refine, free)
 
 

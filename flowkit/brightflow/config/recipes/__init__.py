@@ -12,7 +12,7 @@ from flowkit.io.files import decoding, opened
 
 _BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 RECIPES = tuple(_BUILT_IN)
-_COMPLETE = {"sintel", "kitti", "chairs", "cpu", "adapt"}
+_COMPLETE = {"sintel", "kitti", "chairs", "cpu", "adapt", "alone"}
 """The recipes that stand alone. The others, like a user's file, change the default one."""
 _PAPER = {"kitti": "kitti", "kitti2015": "kitti", "kitti2012": "kitti", "chairs": "chairs"}
 _LIGHT = ("guided", "pyramid")
@@ -72,7 +72,10 @@ def default_layers(
     """
     if any(layer.source in _COMPLETE for layer in chosen):
         return []
-    teacher = dict(entry for layer in chosen for entry in dotted(layer.table)).get("teacher.name")
+    asked = dict(entry for layer in chosen for entry in dotted(layer.table))
+    teacher = asked.get("teacher.name")
+    if start == "guided" and asked.get("network.alone_share") == 1 and teacher != "truth":
+        return [read_layer("alone")]
     wants_brightflow = teacher == "none" or any(layer.is_built_in for layer in chosen)
     if wants_brightflow or (cuda and start not in _LIGHT):
         names = [_PAPER.get(dataset, "sintel") if cuda else "cpu"] + ["finetune"] * bool(start)
