@@ -50,7 +50,7 @@ def sizes(targets: Targets) -> None:
     seconds = best_seconds({name: partial(method, *pair) for name, pair in sized.items()})
     memory = {name: _peak_megabytes(pair) for name, pair in sized.items()}
     rows = [[f"Flow, {name}", f"{seconds[name]:.2f}", f"{memory[name]:.0f}"] for name in sized]
-    small, large = pairs
+    small, large = sized
     targets.at_most("Megabytes for a Sintel pair", memory[small], 600)
     targets.at_most("Time for ten times the pixels", seconds[large] / seconds[small], 11)
     targets.at_most("Memory for ten times the pixels", memory[large] / memory[small], 12)
