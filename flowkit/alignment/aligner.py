@@ -53,10 +53,8 @@ class Aligner:
     def transforms(self, file: np.ndarray | None) -> Transforms:
         """Onto the image in `file`, or else onto what the settings name."""
         size = self._footage.size if file is None else (file.shape[1], file.shape[0])
-        file, is_flow = (
-            None if file is None else self._square(file),
-            self._settings.motion == "flow",
-        )
+        file = None if file is None else self._square(file)
+        is_flow = self._settings.motion == "flow"
         matrices: list[np.ndarray] = []
         fields = None
         with tempfile.TemporaryFile() as spool:  # Fields would fill the memory.
