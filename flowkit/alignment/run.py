@@ -34,15 +34,27 @@ _LEAST_SHOWN = 1 / 3
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """What `align` found."""
+    """What `align` found.
+
+    Attributes
+    ----------
+    frames : ndarray or None
+        The aligned frames, in the shape and type of the input, if that was an array.
+    count : int
+    unaligned, cuts : list of str
+        The names of the frames that matched nothing, and of those where stabilisation starts anew.
+    transforms : Transforms
+        Its `matrices` are (T, 3, 3), from (x, y, 1) in the output to that frame.
+    settings : dict
+        As JSON values, with the motion that was chosen.
+    notes : list of str
+        Lines for the user.
+    """
 
     frames: np.ndarray | None
-    """The aligned frames, in the shape and type of the input, if that was an array."""
     count: int
     unaligned: list[str]
-    """The names of the frames that matched nothing."""
     cuts: list[str]
-    """The names of the frames at which stabilisation starts anew."""
     transforms: Transforms
     settings: dict[str, Any]
     notes: list[str]
@@ -71,40 +83,40 @@ def align(
 
     Parameters
     ----------
-    source
+    source : ndarray, path or list of paths
         A (T, H, W[, C]) array, a list of images' paths, or the path of a stack, folder or video.
-    output
+    output : path, optional
         Where files are written again, as the same kind. By default they are only measured.
-    to
+    to : str, path or ndarray, optional
         "first" (the default), "mean", "smooth", or an image or its path.
-    motion
+    motion : str, optional
         "translation", "rigid", "similarity", "affine", "homography" or "flow". By default, the
         simplest matrix that fits, which the result's `settings` name. Under "smooth" the default is
         "flow", which also removes wobble and rolling shutter.
-    smoothing
+    smoothing : float, optional
         Under "smooth", motion that repeats within this many seconds is shake. Default: 2.5.
-    max_zoom
+    max_zoom : float, optional
         Under "smooth", the most by which a shot is enlarged to hide its edges. Default: 1.2.
-    channel
+    channel : int, optional
         The one channel of a stack or an array that is compared, from 1. By default, all.
-    ignore
+    ignore : ndarray or path, optional
         An (H, W) mask or its path. True or white pixels are masked in every frame.
-    pattern
+    pattern : str, optional
         A glob that picks among a folder's names.
-    axes
+    axes : str, optional
         Names a stack's axes, such as "TCYX", where its file does not.
-    interpolation
+    interpolation : str, optional
         "nearest", "linear", "cubic" or "lanczos". By default labels and masks get "nearest",
         video "cubic", and all else "lanczos".
-    transforms
+    transforms : path, optional
         A .json file in which to save the matrices, with any fields beside it.
-    apply
+    apply : path or Transforms, optional
         Such a file, or an earlier result's `transforms`, to use instead of finding them.
-    overwrite
+    overwrite : bool, default False
         Replace files that `align` did not write.
-    threads
+    threads : int, optional
         By default, one for each core.
-    progress
+    progress : callable, optional
         Is called with a stage's name, the frames done, and the frames in all.
 
     Returns

@@ -58,17 +58,26 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Two images, and whatever is known about the motion between them."""
+    """Two images, and whatever is known about the motion between them.
+
+    Parameters
+    ----------
+    name : str
+    first, second : ndarray, shape (H, W) or (H, W, 3)
+    truth : ndarray, shape (H, W, 2) or (H, W), optional
+        Flow or disparity in pixels, with NaN where it is unknown.
+    visible : ndarray, shape (H, W), bool, optional
+        The pixels that both images show, where the dataset marks them.
+    visible_truth : ndarray, optional
+        KITTI's `noc` truth. It is measured apart, and differs from `truth` at a few pixels.
+    """
 
     name: str
     first: np.ndarray
     second: np.ndarray
     truth: np.ndarray | None = None
-    """(H, W, 2) flow or (H, W) disparity, with NaN where it is unknown."""
     visible: np.ndarray | None = None
-    """(H, W) bool: pixels that both images show, where the dataset marks them."""
     visible_truth: np.ndarray | None = None
-    """KITTI's `noc` truth. It is measured apart, and differs from `truth` at a few pixels."""
 
 
 class Estimator(Protocol):

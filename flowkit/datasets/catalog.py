@@ -122,16 +122,26 @@ DATASETS = {alias: name for name, one in BENCHMARKS.items() for alias in (*one.o
 
 @dataclass(frozen=True)
 class Dataset:
-    """The pairs found in a copy of a benchmark. Iterating loads them one at a time."""
+    """The pairs found in a copy of a benchmark. Iterating loads each as a `Sample`.
+
+    Parameters
+    ----------
+    name : str
+    root : Path
+    mode : {"flow", "stereo"}
+    pairs : tuple of PairFiles
+    notes : tuple of str, optional
+        Ways in which this copy's averages differ from published ones.
+    left_out : tuple of PairFiles, optional
+        Pairs of another pass, and incomplete ones that were skipped.
+    """
 
     name: str
     root: Path
     mode: str
     pairs: tuple[PairFiles, ...]
     notes: tuple[str, ...] = ()
-    """Ways in which this copy's averages differ from published ones."""
     left_out: tuple[PairFiles, ...] = ()
-    """Pairs of another pass, and incomplete ones that were skipped."""
 
     @property
     def benchmark(self) -> Benchmark:
@@ -153,10 +163,34 @@ def open_dataset(
     split: Split = "labelled",
     skip_incomplete: bool = False,
 ) -> Dataset:
-    """List a benchmark's pairs under `root`, else `$FLOWKIT_DATA/NAME`, else `data/NAME`.
+    """List the pairs in a copy of a benchmark; see the example of `evaluate`.
 
-    `mode` is "flow" or "stereo"; the default is flow where the benchmark has it. A labelled pair
-    that lacks a frame or its truth is an error, unless `skip_incomplete`.
+    Pairs never cross a sequence or a gap. Sintel's `invalid` masks are not applied. KITTI 2012
+    is scored on `image_0`, else `colored_0`, and its multiview cameras serve for training only.
+
+    Parameters
+    ----------
+    name : str
+        As for `flowkit evaluate --dataset`.
+    root : path, optional
+        By default `$FLOWKIT_DATA/NAME`, else `data/NAME`.
+    mode : {"flow", "stereo"}, optional
+        By default flow, where the benchmark has it.
+    sintel_pass : {"clean", "final"}, optional
+        By default, both.
+    split : {"labelled", "training", "test"}, default "labelled"
+        The pairs that are scored, or all those of a part, with or without truth.
+    skip_incomplete : bool, default False
+        Leave out a labelled pair that lacks a frame or its truth.
+
+    Returns
+    -------
+    Dataset
+
+    Raises
+    ------
+    InputError
+        If a pair is incomplete, or there are none; the message then has the expected layout.
     """
     check_choice("the dataset", name, DATASETS)
     asked, name = name, DATASETS[name]

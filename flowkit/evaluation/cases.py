@@ -182,7 +182,20 @@ def saved_cases(
 
 
 def estimated_cases(dataset: Dataset, estimator: Estimator, settings: Mapping[str, Any]) -> Cases:
-    """A method's own confidence is judged too, if it gives one."""
+    """Run a method on a dataset's pairs, as `evaluate` asks for them; see its example.
+
+    Parameters
+    ----------
+    dataset : Dataset
+    estimator : Estimator
+        Its confidence is judged too, if it gives one.
+    settings : dict
+        JSON values that describe the method in the report.
+
+    Returns
+    -------
+    Cases
+    """
 
     def predict(pair: PairFiles, sample: Sample) -> Case:
         start = time.perf_counter()

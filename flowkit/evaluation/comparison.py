@@ -20,9 +20,24 @@ SCHEMA = "flowkit.comparison/1"
 
 
 def compare(paths: Sequence[PathLike], average: str = "per-image") -> dict[str, Any]:
-    """The methods of these JSON reports, best first, with the winner of each pair.
+    """Rank the methods of some reports by EPE or, without truth, by the warp residual.
 
-    They are ranked by EPE or, without truth, by the warp residual.
+    Parameters
+    ----------
+    paths : sequence of paths
+        Two or more JSON reports; see the example of `evaluate`.
+    average : {"per-image", "pooled"}, default "per-image"
+
+    Returns
+    -------
+    dict
+        A `flowkit.comparison/1` document: `methods`, best first, each with its `metrics`, `parts`,
+        `wins` and median `seconds`; and `pairs`, each with its `values` and `winner`, or null.
+
+    Raises
+    ------
+    InputError
+        If a report is damaged, or has other pairs, truth or images. The data may have moved.
     """
     check_choice("the average", average, AVERAGES)
     reports = [StoredReport(Path(path)) for path in paths]

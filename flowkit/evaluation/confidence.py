@@ -36,7 +36,32 @@ class ConfidenceTally:
 def measure_confidence(
     prediction: np.ndarray, truth: np.ndarray, confidence: np.ndarray
 ) -> ConfidenceTally:
-    """Judge an (H, W) confidence in dense flow or disparity, over the pixels with truth."""
+    """Judge one pair's confidence, over the pixels that have truth.
+
+    Parameters
+    ----------
+    prediction, truth : ndarray, shape (H, W, 2) or (H, W)
+        In pixels. The truth is NaN where it is unknown.
+    confidence : ndarray, shape (H, W)
+        From 0 to 1.
+
+    Returns
+    -------
+    ConfidenceTally
+        For `summarise_confidence`.
+
+    Raises
+    ------
+    InputError
+        If the shapes differ, the prediction has holes, or the confidence is out of range.
+
+    Examples
+    --------
+    >>> from flowkit.evaluation.confidence import summarise_confidence
+    >>> tally = measure_confidence(np.array([[0, 4.0]]), np.zeros((1, 2)), np.array([[1, 0.25]]))
+    >>> summarise_confidence([tally])["calibration_gap"]
+    0.25
+    """
     check_comparable(prediction, truth)
     if confidence.shape != truth.shape[:2]:
         raise InputError(f"the confidence is {size_of(confidence)} and the truth {size_of(truth)}")
@@ -64,7 +89,22 @@ def measure_confidence(
 
 
 def summarise_confidence(tallies: Iterable[ConfidenceTally]) -> dict[str, Any]:
-    """JSON values. Ratios are geometric means over the pairs, and the tenths pool all pixels."""
+    """Turn the tallies of `measure_confidence` into figures, as in its example.
+
+    Parameters
+    ----------
+    tallies : iterable of ConfidenceTally
+
+    Returns
+    -------
+    dict
+        `epe_ratio_80` is the EPE of the 80% most confident pixels over the whole image's, as a
+        geometric mean over the pairs; pixels of equal confidence share their error.
+        `ideal_ratio_80` is that of a perfect ranking, and `sparsification` has both for every 5%
+        `kept`. `tenths` has, for each tenth of the range, its `share` of all pixels, their mean
+        `stated` confidence and the share `within_1` px. `calibration_gap` is the largest
+        difference between those two, in the tenths that hold 1% of the pixels.
+    """
     tallies = list(tallies)
     ranked = [tally.curves for tally in tallies if tally.curves is not None]
     ranked = ranked or [np.ones((2, SHARES.size))]

@@ -19,7 +19,14 @@ _BAD_THRESHOLDS = (0.5, 1, 2, 4)
 
 @dataclass(frozen=True)
 class Tally:
-    """Each metric summed over some pixels. `tally["epe"]` is its mean."""
+    """Each metric summed over some pixels. `tally["epe"]` is its mean.
+
+    Parameters
+    ----------
+    pixels : int
+    sums : dict
+        By the metric's name.
+    """
 
     pixels: int
     sums: dict[str, float]
@@ -32,11 +39,32 @@ class Tally:
 
 
 def measure(prediction: np.ndarray, truth: np.ndarray, where: np.ndarray | None = None) -> Tally:
-    """Score dense flow or disparity over the pixels with truth, or those of them in `where`.
+    """Score dense flow or disparity over the pixels that have truth.
 
-    `epe` is the distance to the truth in pixels. `er` is the percentage over both 3 px and 5% of
-    the true length, and `bad_T` the percentage over T px. `ae`, for flow only, is the angle in
-    degrees between (u, v, 1) and its true counterpart.
+    Parameters
+    ----------
+    prediction, truth : ndarray, shape (H, W, 2) or (H, W)
+        In pixels. The truth is NaN where it is unknown.
+    where : ndarray, shape (H, W), bool, optional
+        Count only these pixels.
+
+    Returns
+    -------
+    Tally
+        `epe` is the distance to the truth in pixels. `er` is the percentage over both 3 px and 5%
+        of the true length, and `bad_0.5`, `bad_1`, `bad_2` and `bad_4` those over so many pixels.
+        `ae`, for flow, is the angle in degrees between (u, v, 1) and its true counterpart.
+
+    Raises
+    ------
+    InputError
+        If the shapes differ, there is no truth, or the prediction is unknown where there is.
+
+    Examples
+    --------
+    >>> tally = measure(np.array([[[3.0, 4], [0, 0]]]), np.zeros((1, 2, 2)))
+    >>> tally["epe"], tally["er"]
+    (2.5, 50.0)
     """
     masks = {} if where is None else {"chosen": np.asarray(where, bool)}
     whole, regions = measure_regions(prediction, truth, masks)

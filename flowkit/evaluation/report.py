@@ -25,9 +25,30 @@ _PAIR_CONFIDENCE = ("epe_ratio_80", "ideal_ratio_80", "calibration_gap")
 
 
 class Evaluation(NamedTuple):
+    """What `evaluate` found.
+
+    Parameters
+    ----------
+    report : dict
+        A `flowkit.evaluation/1` document:
+
+        - `passed`; `gates`, each with its `value` and `limit`; `baseline`, with what got `worse`.
+        - `metrics`, by the `average` named, and both `averages`. Without truth, `epe` and `er`
+          are null. `pair_count`, `pixels`, and `density`, the percentage predicted before filling.
+        - The same for the `subsets` (Sintel's passes, MiddEval3's sizes) and the `regions`:
+          `visible` and `occluded`; `speed_0_10`, `speed_10_40` and `speed_40_up`, by true length;
+          `brightness_q1` to `brightness_q4`, the quartiles of each image's visible pixels by their
+          change in colour along the true motion. Without a mask, visible means landing inside.
+        - `pairs`, each with its `name`, `metrics`, `regions`, `files`, `digests`, `density`,
+          `seconds`, `hint` and `confidence`; and the `cuts` that were left out.
+        - `confidence`, from `summarise_confidence`, or null.
+        - `method`, `data`, `mode`, `settings`, `flowkit`, and `notes` on a partial or sparse run.
+    worst : list of Case
+        The pairs with the largest EPE, or without truth the largest residual, worst first.
+    """
+
     report: dict[str, Any]
     worst: list[Case]
-    """The pairs with the largest EPE, or without truth the largest residual, worst first."""
 
 
 def evaluate(
@@ -39,7 +60,47 @@ def evaluate(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score the cases, holding in memory only one for each thread and the `keep_worst` worst."""
+    """Score pairs, with only one in memory for each thread.
+
+    Parameters
+    ----------
+    cases : Cases
+        Such as those of `estimated_cases`.
+    gate : flowkit.evaluation.gates.Gate, optional
+        The limits that decide `passed`. By default, none.
+    headline : {"per-image", "pooled"}, default "per-image"
+        The average in `metrics` and in the gate.
+    keep_worst : int, default 0
+        How many of the worst pairs to return.
+    threads : int, optional
+        By default every core, up to eight.
+    progress : callable, optional
+        Is called with a stage's name, the pairs done, and their total.
+
+    Returns
+    -------
+    Evaluation
+
+    Raises
+    ------
+    InputError
+        If a pair cannot be scored, or the baseline was made on other data.
+
+    Examples
+    --------
+    >>> import json, pathlib, shutil
+    >>> from flowkit.datasets.catalog import open_dataset
+    >>> from flowkit.evaluation.cases import estimated_cases
+    >>> from flowkit.evaluation.comparison import compare
+    >>> for folder in ("other-data", "other-gt-flow"):  # Middlebury's layout, with one scene.
+    ...     _ = shutil.copytree("data/samples/flow", f"copy/{folder}/Layers")
+    >>> for preset in ("fast", "default"):
+    ...     solver = flowkit.FilterFlow(preset=preset)
+    ...     found = evaluate(estimated_cases(open_dataset("middlebury", "copy"), solver, {}))
+    ...     _ = pathlib.Path(f"{preset}.json").write_text(json.dumps(found.report))
+    >>> [method["wins"] for method in compare(["fast.json", "default.json"])["methods"]]
+    [1, 0]
+    """
     gate = gate or Gate()
     if gate.is_set and not cases.has_truth:
         raise InputError(f"{gate_settings('and')} need truth to score against")

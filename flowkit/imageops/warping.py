@@ -38,21 +38,20 @@ def warp(
 
     Parameters
     ----------
-    image
-        (H, W) or (H, W, C), of any real type.
-    flow
-        (h, w, 2), in pixels, with NaN where it is unknown.
-    interpolation
-        "nearest", "linear", "cubic" or "lanczos". By default labels and masks get "nearest",
-        and all else "lanczos".
-    fill
+    image : ndarray, shape (H, W) or (H, W, C)
+        Of any real type.
+    flow : ndarray, shape (h, w, 2)
+        In pixels, with NaN where it is unknown.
+    interpolation : {"nearest", "linear", "cubic", "lanczos"}, optional
+        By default labels and masks get "nearest", and all else "lanczos".
+    fill : float, optional
         The value where the flow is unknown or leaves the image. By default 0, or NaN in a
         channel that has NaN.
 
     Returns
     -------
-    numpy.ndarray
-        (h, w) or (h, w, C), in the image's type.
+    ndarray, shape (h, w) or (h, w, C)
+        In the image's type.
 
     Raises
     ------

@@ -32,21 +32,23 @@ def interpolate(
 
     Parameters
     ----------
-    first, second
-        (H, W) or (H, W, C), of one shape and type.
-    at
+    first, second : ndarray, shape (H, W) or (H, W, C)
+        Of one shape and type.
+    at : float, default 0.5
         From 0, the first image, to 1, the second.
-    preset, threads
-        Those of the `FilterFlow` that finds the motion. By default, "default" on every core.
-    estimator
+    preset : {"fast", "default", "paper"}, default "default"
+        That of the `FilterFlow` that finds the motion.
+    estimator : Estimator, optional
         Another method to find it, such as a `FlowNetwork`.
-    keep_grain
+    keep_grain : bool, default False
         Restore the fine detail that blending averages out, as the command does so that a clip
-        does not flicker. Off by default, since a single frame is closer to the truth without.
+        does not flicker. A single frame is closer to the truth without.
+    threads : int, optional
+        By default, every core.
 
     Returns
     -------
-    numpy.ndarray
+    ndarray
         In the images' shape and type.
 
     Raises

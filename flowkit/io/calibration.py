@@ -27,17 +27,19 @@ _Entries = Mapping[str, list[str]]
 def read_calibration(
     path: PathLike, cameras: str | None = None, baseline: float | None = None
 ) -> Calibration:
-    """Read the calibration of a rectified pair of cameras.
+    r"""Read the calibration of a rectified pair of cameras.
 
     Parameters
     ----------
     path : path
-        Middlebury's or KITTI's text, OpenCV's YAML with `P1` and `P2` or with `Q`, or either
-        camera's YAML from ROS.
+        Middlebury's text (`cam0`, `doffs` or `cam1`, and `baseline` in millimetres); KITTI's
+        (`P_rect_0N` or `P0` to `P3`); OpenCV's YAML (`P1` and `P2`, or `Q`); or either camera's
+        YAML from ROS, with which the file that has left and right swapped in its name is read too.
     cameras : {"grey", "colour"}, optional
-        KITTI's pair. By default, the one that the file's benchmark uses.
+        KITTI's cameras 0 and 1, or 2 and 3. By default grey for 2012 and odometry, else colour.
     baseline : float, optional
-        In metres, for OpenCV's file, whose own is in the unit of the calibration target.
+        In metres, for OpenCV's file, whose own is in the unit of the calibration target. It is
+        needed if that is over 2.
 
     Returns
     -------
@@ -47,6 +49,14 @@ def read_calibration(
     ------
     InputError
         If the file is none of these, or lacks a number.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> lines = "cam0=[500 0 320; 0 500 240; 0 0 1]\ndoffs=0\nbaseline=120"
+    >>> _ = Path("calib.txt").write_text(lines)
+    >>> read_calibration("calib.txt").baseline
+    0.12
     """
     path = Path(path)
     entries, is_yaml = _entries(path)

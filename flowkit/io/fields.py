@@ -41,7 +41,28 @@ def read_field(path: PathLike) -> np.ndarray:
 
 
 def read_flow(path: PathLike) -> np.ndarray:
-    """Read (H, W, 2) float32 flow from .flo, KITTI .png, .pfm, .npy, .exr or .flo5."""
+    """Read optical flow from a file.
+
+    Parameters
+    ----------
+    path : path
+        A `.flo`, KITTI `.png`, `.pfm`, `.npy`, `.exr` or `.flo5`.
+
+    Returns
+    -------
+    ndarray, shape (H, W, 2), float32
+        u and v in pixels, with NaN where they are unknown.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or too large, or holds no flow.
+
+    Examples
+    --------
+    >>> flowkit.read_flow("data/samples/flow/flow10.flo").shape
+    (240, 320, 2)
+    """
     field = read_field(path)
     if field.ndim != 3:
         raise InputError(f"{path}: it has one channel, so it is not flow")
@@ -49,7 +70,28 @@ def read_flow(path: PathLike) -> np.ndarray:
 
 
 def read_disparity(path: PathLike) -> np.ndarray:
-    """Read (H, W) float32 disparity from KITTI .png, .pfm, .npy, .exr or .dsp5."""
+    """Read disparity from a file.
+
+    Parameters
+    ----------
+    path : path
+        A KITTI `.png`, `.pfm`, `.npy`, `.exr` or `.dsp5`.
+
+    Returns
+    -------
+    ndarray, shape (H, W), float32
+        In pixels, with NaN where it is unknown.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or too large, or holds no disparity.
+
+    Examples
+    --------
+    >>> flowkit.read_disparity("data/samples/stereo/disparity.png").shape
+    (192, 256)
+    """
     field = read_field(path)
     if field.ndim != 2:
         raise InputError(f"{path}: it holds flow, not disparity")
@@ -69,14 +111,52 @@ def decode_field(path: PathLike, stream: BinaryIO) -> np.ndarray:
 
 
 def write_flow(path: PathLike, flow: np.ndarray) -> None:
-    """Write (H, W, 2) flow as .flo, KITTI .png, .pfm, .npy, .exr or .flo5."""
+    """Write optical flow, whole or not at all. A file of that name is replaced.
+
+    Parameters
+    ----------
+    path : path
+        Its extension picks the format, as for `read_flow`.
+    flow : ndarray, shape (H, W, 2)
+        In pixels, with NaN where it is unknown.
+
+    Raises
+    ------
+    InputError
+        If the shape is wrong, or the format cannot hold the values.
+
+    Examples
+    --------
+    >>> flowkit.write_flow("out.png", np.array([[[1.5, -2]]]))
+    >>> flowkit.read_flow("out.png").tolist()
+    [[[1.5, -2.0]]]
+    """
     if np.ndim(flow) != 3:
         raise InputError(f"{path}: flow has the shape (H, W, 2), not {np.shape(flow)}")
     write_field(path, flow)
 
 
 def write_disparity(path: PathLike, disparity: np.ndarray) -> None:
-    """Write (H, W) disparity as KITTI .png, .pfm, .npy, .exr or .dsp5."""
+    """Write disparity, whole or not at all. A file of that name is replaced.
+
+    Parameters
+    ----------
+    path : path
+        Its extension picks the format, as for `read_disparity`.
+    disparity : ndarray, shape (H, W)
+        In pixels, with NaN where it is unknown.
+
+    Raises
+    ------
+    InputError
+        If the shape is wrong, or the format cannot hold the values.
+
+    Examples
+    --------
+    >>> flowkit.write_disparity("out.pfm", np.array([[4, np.nan]]))
+    >>> flowkit.read_disparity("out.pfm").tolist()
+    [[4.0, nan]]
+    """
     if np.ndim(disparity) != 2:
         raise InputError(f"{path}: disparity has the shape (H, W), not {np.shape(disparity)}")
     write_field(path, disparity)

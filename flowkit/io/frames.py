@@ -33,21 +33,34 @@ _DIGESTED_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of `Frames`, not yet decoded.
+
+    Parameters
+    ----------
+    name : str
+        A file's stem; in a video or stack, `frame_000000` onwards.
+    path : Path
+    label : str
+        What to call it in a message.
+    read : callable
+        Gives the image. It decodes on the first call only, on any thread, however far the sequence
+        has moved on.
+    number : int
+        Its position in the whole source, from 0.
+    time : float, optional
+        Seconds from a video's first frame.
+    """
+
     name: str
-    """A file's stem; in a video or stack, `frame_000000` onwards."""
     path: Path
     label: str
-    """What to call it in a message."""
     read: Callable[[], np.ndarray]
-    """Decodes on the first call only, on any thread, however far the sequence has moved on."""
     number: int = 0
-    """Its position in the whole source, from 0."""
     time: float | None = None
-    """Seconds from a video's first frame."""
 
 
 class Frames:
-    """The images of a folder or a list, or the frames of a video or stack.
+    """The images of a folder or a list, or the frames of a video or stack, each as a `Frame`.
 
     Parameters
     ----------
@@ -55,8 +68,11 @@ class Frames:
         A folder is taken in the order of its names. Paths, or a text file of them, give their own.
     pattern : str, optional
         A glob that picks among the names. What it matches is taken even if the order is in doubt.
-    every, start, end : optional
-        Choose frames, which keep their names; see `FrameSelection`.
+    every : int, default 1
+        Take every such frame. Frames keep their names.
+    start, end : float or str, optional
+        The first and the last frame, both included. In a video: seconds, "1:30.5", or "120f" for
+        frame 120. In a folder or stack: the frame's number.
     scale : float, default 1
         Shrinks the frames.
     doubles : bool, default False
@@ -68,6 +84,11 @@ class Frames:
     ------
     InputError
         If the source cannot be read, has under two frames, or its names give no single order.
+
+    Examples
+    --------
+    >>> [(frame.name, frame.read().shape) for frame in Frames("data/samples/flow", scale=0.5)]
+    [('frame10', (120, 160, 3)), ('frame11', (120, 160, 3))]
     """
 
     def __init__(
@@ -151,6 +172,12 @@ class Frames:
         return period_of(self.files)
 
     def pairs(self) -> Iterator[tuple[Frame, Frame]]:
+        """Go through the consecutive frames.
+
+        Returns
+        -------
+        iterator of (Frame, Frame)
+        """
         return pairwise(self)
 
     @cached_property

@@ -37,9 +37,27 @@ QUALITY = 95
 
 
 def read_image(path: PathLike) -> np.ndarray:
-    """Read an image upright, as (H, W) grey or (H, W, 3) RGB, at the file's own bit depth.
+    """Read an image upright, at the file's own bit depth. Alpha is dropped.
 
-    The format is recognised from the content. Alpha is dropped.
+    Parameters
+    ----------
+    path : path
+        The format is recognised from the content.
+
+    Returns
+    -------
+    ndarray, shape (H, W) or (H, W, 3)
+        Grey or RGB.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or too large.
+
+    Examples
+    --------
+    >>> flowkit.read_image("data/samples/flow/frame10.png").shape
+    (240, 320, 3)
     """
     with opened(path) as stream, decoding("image"):
         return np.require(without_alpha(with_alpha(stream)), requirements=("C", "W"))

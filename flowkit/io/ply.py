@@ -27,6 +27,10 @@ def write_ply(path: PathLike, points: np.ndarray, image: np.ndarray | None = Non
     ------
     InputError
         If the image has another size.
+
+    Examples
+    --------
+    >>> write_ply("plane.ply", np.ones((4, 6, 3)))
     """
     write_atomically(path, *ply_parts(points, image), sealed=False)
 

@@ -47,12 +47,12 @@ def measure(
 
     Parameters
     ----------
-    first, second : ndarray, (H, W) or (H, W, C)
+    first, second : ndarray, shape (H, W) or (H, W, C)
         Speckle or particles. NaN pixels are masked.
     pixel_size, dt : float or str, optional
         Metres a pixel and seconds between the images, or text such as "0.1mm" and "2ms".
         By default results are in pixels, and are displacements.
-    ignore : ndarray, (H, W), or a tuple of two, optional
+    ignore : ndarray, shape (H, W), or a tuple of two, optional
         True or white pixels are masked: in both images, or in each.
     incompressible : bool, default False
         Keep areas, as a plane flow of a liquid does.
@@ -60,7 +60,7 @@ def measure(
         Count y upward from the last row. v, shear and vorticity change sign; rows keep their order.
     strain : {"small", "green-lagrange", "hencky"}, default "green-lagrange"
         What the result's `strain` holds.
-    init : ndarray, (H, W, 2), optional
+    init : ndarray, shape (H, W, 2), optional
         A rough displacement in pixels, y down, such as an earlier frame's. NaN is unknown.
     threads : int, optional
         By default, every core.

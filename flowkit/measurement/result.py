@@ -18,17 +18,17 @@ class Measurement:
 
     Attributes
     ----------
-    x, y : ndarray, (W,) and (H,)
+    x, y : ndarray, shape (W,) and (H,)
         The columns' and the rows' positions.
-    flow : ndarray, (H, W, 2)
+    flow : ndarray, shape (H, W, 2)
         Displacement, or velocity if `dt` is given.
-    gradient : ndarray, (H, W, 2, 2)
+    gradient : ndarray, shape (H, W, 2, 2)
         `[..., i, j]` is the derivative of component i of `flow` along axis j, x first.
-    sigma : ndarray, (H, W, 2)
+    sigma : ndarray, shape (H, W, 2)
         One standard deviation of each component of `flow`.
-    resolution : ndarray, (H, W, 2)
+    resolution : ndarray, shape (H, W, 2)
         Along x and y, the shortest wavelength that keeps half of its amplitude.
-    flag : ndarray, (H, W) uint8
+    flag : ndarray, shape (H, W), uint8
         0 where measured, 1 where masked, 2 where the match failed or left the frame.
     """
 
@@ -72,7 +72,7 @@ class Measurement:
 
         Returns
         -------
-        ndarray, (H, W, 2, 2)
+        ndarray, shape (H, W, 2, 2)
             A ratio, even if `dt` is given.
         """
         checked("strain", kind, Strain)

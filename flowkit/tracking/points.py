@@ -27,12 +27,12 @@ class Tracks:
 
     Attributes
     ----------
-    positions
-        (T, N, 2) float32: x and y in pixels, with a best guess where a point is hidden.
-    visible
-        (T, N) bool. False where it is covered, outside the frame, lost or beyond a cut.
-    confidence
-        (T, N) float32: 1 in a point's own frame, falling with each flow that led from there and
+    positions : ndarray, shape (T, N, 2), float32
+        x and y in pixels, with a best guess where a point is hidden.
+    visible : ndarray, shape (T, N), bool
+        False where it is covered, outside the frame, lost or beyond a cut.
+    confidence : ndarray, shape (T, N), float32
+        1 in a point's own frame, falling with each flow that led from there and
         with that flow's doubt, and 0 where it is not visible.
     """
 
@@ -54,16 +54,18 @@ def track(
 
     Parameters
     ----------
-    frames
-        (T, H, W) or (T, H, W, C), or the path of a video, a folder or a stack.
-    points
-        (N, 2) as x, y in the first frame, or (N, 3) as frame, x, y. All count from 0.
-    preset, threads
-        Those of the `FilterFlow` that finds the motion. By default, "default" on every core.
-    estimator
+    frames : ndarray, shape (T, H, W) or (T, H, W, C), or path
+        The path is a video's, a folder's or a stack's.
+    points : array_like, shape (N, 2) or (N, 3)
+        x and y in the first frame's pixels, or frame, x and y. All count from 0.
+    preset : {"fast", "default", "paper"}, default "default"
+        That of the `FilterFlow` that finds the motion.
+    estimator : Estimator, optional
         Another method to find it, such as a `FlowNetwork`.
-    progress
-        Is told of the frames done.
+    threads : int, optional
+        By default, every core.
+    progress : callable, optional
+        Is called with a stage's name, the frames done, and their total.
 
     Returns
     -------

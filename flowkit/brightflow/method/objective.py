@@ -33,10 +33,35 @@ the last alone, and use every help that it has."""
 class BrightFlowLoss(nn.Module):
     """The losses of Marsal and others (WACV 2023), for any network that predicts flow.
 
-    Its parameters are the corrector's: give them to the optimiser too. Each call in training
-    mode is one step of `recipe`'s schedule, scaled to `steps`; without `steps`, correction starts
-    at once. `settings` changes the recipe, as in `{"loss.smoothness": 4}`. `corrector` replaces
-    the recipe's, and `compile` fuses the census and the smoothness.
+    Its parameters are the corrector's: give them to the optimiser too. Each call in training mode
+    is one step of the recipe's schedule.
+
+    Parameters
+    ----------
+    steps : int, optional
+        The length to which the schedule is scaled. Without it, correction starts at once.
+    recipe : str or Recipe, default "sintel"
+        A recipe's name or file.
+    settings : dict, optional
+        Changes to it, such as `{"loss.smoothness": 4}`.
+    corrector : torch.nn.Module, optional
+        Replaces the recipe's.
+    compile : bool, default False
+        Fuse the census and the smoothness with `torch.compile`.
+
+    Raises
+    ------
+    InputError
+        If the recipe or a setting is unknown, or out of range.
+
+    Examples
+    --------
+    >>> import torch
+    >>> first, second = torch.rand(2, 1, 3, 32, 48)
+    >>> flow = torch.zeros(1, 2, 32, 48, requires_grad=True)
+    >>> BrightFlowLoss()(first, second, flow, -flow).backward()
+    >>> flow.grad.shape
+    torch.Size([1, 2, 32, 48])
     """
 
     def __init__(
@@ -75,10 +100,28 @@ class BrightFlowLoss(nn.Module):
         teacher: tuple[Tensor, Tensor] | None = None,
         network: Callable[[Tensor, Tensor], Flows] | None = None,
     ) -> Tensor:
-        """A scalar, for (B, 3, H, W) images from 0 to 1, and (B, 2, H, W) flows or lists of them.
+        """Give the loss of one batch.
 
-        `teacher` is another method's forward and backward flow, for a recipe that names one.
-        Self-supervision has to run the `network` again, and is left out without it.
+        Parameters
+        ----------
+        first, second : Tensor, shape (B, 3, H, W)
+            From 0 to 1.
+        forward, backward : Tensor, shape (B, 2, H, W), or a list of them
+            Flow in pixels, each way. A list has the final one last.
+        teacher : (Tensor, Tensor), optional
+            Another method's forward and backward flow, for a recipe that names a teacher.
+        network : callable, optional
+            From two images to their flow. Self-supervision runs it again, and is left out without.
+
+        Returns
+        -------
+        Tensor
+            A scalar.
+
+        Raises
+        ------
+        InputError
+            If a shape or the images' range is wrong, or `teacher` does not go with the recipe.
         """
         if (teacher is None) != (self.recipe.teacher.name == "none"):
             raise InputError(

@@ -30,22 +30,48 @@ _PLAIN = Camera()
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Two (H, W, 3) uint8 frames, with truth on the first one's grid."""
+    """Two frames, with exact truth on the first one's grid.
+
+    Parameters
+    ----------
+    first, second : ndarray, shape (H, W, 3), uint8
+    flow : ndarray, shape (H, W, 2), float32
+        In pixels, known everywhere.
+    occluded : ndarray, shape (H, W), bool
+        Covered in the second frame, or outside it.
+    brightness_change : ndarray, shape (H, W, 3), float32
+        `first / 255` plus this is how the second frame shows it, but for damage.
+    disparity, affine : ndarray, shape (H, W) and (2, 3), optional
+        From `stereo_scene` and `affine_scene`.
+    """
 
     first: np.ndarray
     second: np.ndarray
     flow: np.ndarray
-    """(H, W, 2) float32, known everywhere."""
     occluded: np.ndarray
-    """(H, W) bool: covered in the second frame, or outside it."""
     brightness_change: np.ndarray
-    """(H, W, 3) float32 in [−1, 1]: `first / 255` plus this is how the second frame shows it."""
     disparity: np.ndarray | None = None
     affine: np.ndarray | None = None
 
 
 def flow_scene(seed: Seed, settings: SceneSettings) -> Scene:
-    """Cut-outs over a background, each with its own motion."""
+    """Draw cut-outs over a background, each with its own motion.
+
+    Parameters
+    ----------
+    seed : int, or sequence of int
+    settings : SceneSettings
+
+    Returns
+    -------
+    Scene
+
+    Examples
+    --------
+    >>> from flowkit.datasets.synthetic import SceneSettings
+    >>> flow_scene(7, SceneSettings(width=64, height=48, shadows=2)).flow.shape
+    (48, 64, 2)
+    """
     rng, light_rng, damage_rng = np.random.default_rng(seed).spawn(3)
     make = _hard_scene if settings.hard else _varied_scene if settings.varied else _plain_scene
     scene = make(rng, light_rng, settings)
@@ -56,7 +82,17 @@ def flow_scene(seed: Seed, settings: SceneSettings) -> Scene:
 
 
 def stereo_scene(seed: Seed, settings: SceneSettings) -> Scene:
-    """A rectified pair of slanted layers; `first` is the left view."""
+    """Draw a rectified pair of slanted layers, the left view first.
+
+    Parameters
+    ----------
+    seed, settings
+        As for `flow_scene`.
+
+    Returns
+    -------
+    Scene
+    """
     rng, light_rng = np.random.default_rng(seed).spawn(2)
     # Each layer keeps to its own band of disparity, so that nearer ones always cover farther ones.
     bands = settings.motion * np.append(0.05, np.linspace(1, 0.4, settings.objects + 1)[::-1])
@@ -70,7 +106,17 @@ def stereo_scene(seed: Seed, settings: SceneSettings) -> Scene:
 
 
 def affine_scene(seed: Seed, settings: SceneSettings) -> Scene:
-    """A collage that moves as one."""
+    """Draw a collage that moves as one.
+
+    Parameters
+    ----------
+    seed, settings
+        As for `flow_scene`.
+
+    Returns
+    -------
+    Scene
+    """
     rng, light_rng = np.random.default_rng(seed).spawn(2)
     motion = random_motion(rng, _frame(settings), settings.motion)
     layers = [_layer(rng, settings, outline, motion) for outline in _outlines(rng, settings)]

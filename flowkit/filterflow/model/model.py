@@ -30,14 +30,24 @@ _MAPS = ("log_gain", "blur")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelEstimate(FilterEstimate):
+    """A `FilterEstimate` from a `Model`.
+
+    Attributes
+    ----------
+    objective : float
+    gap : float
+        The duality gap. If every term is convex, the optimum lies at most this far below. With a
+        spline basis, it is the fall that the last Gauss–Newton step predicted.
+    state : State
+        What the terms saw last.
+    spline : FittedSpline or None
+        With a spline basis: the flow's gradient, uncertainty and resolution.
+    """
+
     objective: float
     gap: float
-    """The duality gap. If every term is convex, the optimum lies at most this far below. With a
-    spline basis, it is the fall that the last Gauss–Newton step predicted."""
     state: State = field(repr=False)
-    """What the terms saw last."""
     spline: FittedSpline | None = field(default=None, repr=False)
-    """With a spline basis: the flow's gradient, uncertainty and resolution."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +153,27 @@ class Model(Checked):
         threads: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> ModelEstimate:
-        """Solve from `init`, or else from the `default` preset. Arguments are `FilterFlow`'s."""
+        """Descend the terms.
+
+        Parameters
+        ----------
+        first, second, init, ignore : ndarray
+            As for `FilterFlow.estimate`. Without `init`, the start is the `default` preset's. For
+            one that is over a pixel or two off, make the model with `levels=0`.
+        threads : int, optional
+            By default, every core. Only one thread is reproducible.
+        on_progress : callable, optional
+            Is called with the fraction done.
+
+        Returns
+        -------
+        ModelEstimate
+
+        Raises
+        ------
+        InputError
+            If the images cannot be used, or a term gives a wrong shape or a non-finite number.
+        """
         mode = "affine" if self.shared else "stereo" if self.along_rows else "flow"
         first, second = checked_pair(first, second, same_size=not self.shared)
         if not self.basis:
@@ -189,7 +219,18 @@ class Model(Checked):
         )
 
     def check(self, first: np.ndarray, second: np.ndarray, init: np.ndarray | None = None) -> None:
-        """Compare every term with finite differences. Raises `InputError` for a wrong one."""
+        """Compare every term's derivatives and curvature with finite differences.
+
+        Parameters
+        ----------
+        first, second, init : ndarray
+            As for `estimate`.
+
+        Raises
+        ------
+        InputError
+            Naming a term that is wrong.
+        """
         state = replace(self, epochs=1, levels=1).estimate(first, second, init, threads=1).state
         for term in self.terms:
             check_term(term, state)

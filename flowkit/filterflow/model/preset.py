@@ -18,7 +18,22 @@ _FEATURE_WEIGHT = 0.3
 
 
 def paper_model(mode: str = "flow", paper: PaperSettings | None = None) -> Model:
-    """The paper's model of flow, stereo or affine motion."""
+    """Build the model that the `paper` preset descends.
+
+    Parameters
+    ----------
+    mode : {"flow", "stereo", "affine"}, default "flow"
+    paper : PaperSettings, optional
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> [type(term).__name__ for term in paper_model("stereo").terms]
+    ['Data', 'GroupNorm', 'Variance', 'Smoothness']
+    """
     paper = paper or PaperSettings()
     coupled = paper.smoothness, paper.coupling, paper.ascent, paper.robust
     motion: dict[str, Term] = {

@@ -35,42 +35,71 @@ Seed = Annotated[int, 0, 2**63 - 1]
 
 @dataclass(frozen=True, kw_only=True)
 class PaperSettings(Checked):
-    """The defaults improve on their start. `PRINTED` has the paper's own values."""
+    """The options of the `paper` preset. `PRINTED`, in the same module, has the paper's values.
+
+    Parameters
+    ----------
+    window : int, default 7
+        The side of each filter in pixels, an odd number; in stereo, the length of its one row.
+        Filters that need over 8 GiB are refused.
+    epochs : int, default 16
+        Visits to every pixel at each level of the pyramid.
+    recentre : int, default 4
+        Epochs after which the windows move to the flow found so far; 0 leaves them in place.
+    levels : int, default 0
+        The most levels in the pyramid; 0 takes as many as the start needs.
+    data : {"features", "grey"}, default "features"
+        What filters must reproduce: contrast-normalised gradients and colours, or grey values.
+    robust : bool, default True
+        Give less weight to mismatched pixels, and to smoothness across image and motion edges.
+    step : {"pairwise", "scheduled"}, default "pairwise"
+        Move weight between two taps by line search, or toward one by 2 / (kappa + epoch + 2).
+    kappa : float, default 7000
+        The paper's κ, with the value of its authors' code.
+    group_norm, variance : float, default 0.04
+        The weights of the two kinds of compactness. The first is the paper's λ₁.
+    coupling : float, default 0.4
+        λ₂: the starting weight that ties a filter's centroid to its affine motion.
+    smoothness : float, default 1.5
+        λ₃: the weight that ties each pixel's motion to that of the others.
+    ascent : float, default 0.1
+        The rate of dual ascent, from 0 to 1; the paper's alpha.
+    median : int, default 7
+        The side of the median filter on the flow, an odd number; 1 turns it off.
+    seed : int, default 0
+        Seeds the order in which pixels are visited.
+    resample : bool, default True
+        Let filters act on the second image as warped so far, and not on its own pixels.
+    lucas_kanade : bool, default False
+        Without a guess, start from Lucas–Kanade flow, and not from the `default` preset's.
+
+    Raises
+    ------
+    InputError
+        If a value is out of range.
+
+    Examples
+    --------
+    >>> solver = flowkit.FilterFlow(preset="paper", paper=PaperSettings(window=5, epochs=5))
+    """
 
     window: Window = 7
-    """The side of each filter in pixels, an odd number; in stereo, the length of its one row."""
     epochs: Epochs = 16
-    """Visits to every pixel at each level of the pyramid."""
     recentre: Period = 4
-    """Epochs after which the windows move to the flow found so far; 0 leaves them in place."""
     levels: Levels = 0
-    """The most levels in the pyramid; 0 takes as many as the start needs."""
     data: Data = "features"
-    """What filters must reproduce: contrast-normalised gradients and colours, or grey values."""
     robust: bool = True
-    """Give less weight to mismatched pixels, and to smoothness across image and motion edges."""
     step: Step = "pairwise"
-    """Move weight between two taps by line search, or toward one by 2 / (kappa + epoch + 2)."""
     kappa: Weight = 7000.0
-    """The paper's κ, which shortens scheduled steps."""
     group_norm: Weight = 0.04
-    """The paper's λ₁: the weight of the group norm over the filter matrix's columns."""
     variance: Weight = 0.04
-    """The weight of each filter's linearised spatial variance."""
     coupling: Weight = 0.4
-    """The paper's λ₂: the starting weight that ties a filter's centroid to its affine motion."""
     smoothness: Weight = 1.5
-    """The paper's λ₃: the weight that ties each pixel's motion to that of the others."""
     ascent: Rate = 0.1
-    """The rate of dual ascent, from 0 to 1; the paper's alpha."""
     median: Median = 7
-    """The side of the median filter on the flow, an odd number; 1 turns it off."""
     seed: Seed = 0
-    """Seeds the order in which pixels are visited."""
     resample: bool = True
-    """Let filters act on the second image as warped so far, and not on its own pixels."""
     lucas_kanade: bool = False
-    """Without a guess, start from Lucas–Kanade flow, and not from the `default` preset's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,51 +35,65 @@ class State:
 
     On a coarse level of a pyramid, and on the cells of a spline basis, `flow`, `moves` and
     `positions` are still in full-size pixels.
+
+    Attributes
+    ----------
+    scale : int
+        The full-size pixels that one pixel of this level spans.
+    visible : ndarray, shape (H, W)
+        1 where both images show the pixel, else 0.
+    edges : ndarray, shape (H, W, 2)
+        The first image's change in colour to the right and below, from 0 to 1.
+    flow : ndarray, shape (H, W, 2)
+        The filters' centroids.
+    filters : ndarray, shape (H, W, rows, columns)
+        A spline basis stores none.
+    misfit, variance : ndarray, shape (H, W)
+        ‖M·second − K·first‖² over the channels, and each filter's spatial variance.
+    group_norm : float
+        The sum of the smoothed norms of M's columns.
+    roughness, field_roughness, gain_roughness, blur_roughness : ndarray, shape (H, W, 2)
+        The squared change to the right and below: of the flow, less its local slope; of the affine
+        motions Aᵢ; and of K's two maps.
+    slack, deviation : ndarray, shape (H, W)
+        ‖Aᵢpᵢ − m̄ᵢ‖², and ‖Aᵢ − A‖² from the shared motion.
+    past_slack, past_deviation : ndarray or float
+        Their sums over this level's epochs, the second of means. Dual ascent scales them.
+    log_gain, blur : ndarray, shape (H, W)
+        K's two maps.
+    bending, stiffness : ndarray, shape (H, W, 2, 2)
+        The squared high differences of a spline's u and v, split between x and y; and the weights
+        for them that the evidence favours.
+    precision : ndarray, shape (H, W, 2)
+        What the images tell of u and v in a cell around here, in 1/px².
+    resolution, dilation : ndarray, shape (H, W)
+        The shortest wavelength, in pixels, of which a spline keeps half; and its squared relative
+        change of area.
     """
 
     scale: int
-    """The full-size pixels that one pixel of this level spans."""
     visible: np.ndarray
-    """(H, W): 1 where both images show the pixel, else 0."""
     edges: np.ndarray
-    """(H, W, 2): the first image's change in colour to the right and below, from 0 to 1."""
     flow: np.ndarray
-    """(H, W, 2): the filters' centroids."""
     filters: np.ndarray | None
-    """(H, W, rows, columns). A spline basis stores none."""
     misfit: np.ndarray
-    """(H, W): ‖M·second − K·first‖² over the channels."""
     variance: np.ndarray
-    """(H, W): each filter's spatial variance."""
     group_norm: float
-    """The sum of the smoothed norms of M's columns."""
     roughness: np.ndarray
-    """(H, W, 2): the flow's squared change to the right and below, less its local slope."""
     slack: np.ndarray | None = None
-    """(H, W): ‖Aᵢpᵢ − m̄ᵢ‖²."""
     field_roughness: np.ndarray | None = None
-    """(H, W, 2): like `roughness`, of the Aᵢ."""
     deviation: np.ndarray | None = None
-    """(H, W): ‖Aᵢ − A‖², from the shared motion."""
     past_slack: np.ndarray | float = 0.0
     past_deviation: float = 0.0
-    """Sums over this level's epochs, the second of means. Dual ascent scales them."""
     log_gain: np.ndarray | None = None
     blur: np.ndarray | None = None
-    """Each (H, W)."""
     gain_roughness: np.ndarray | None = None
     blur_roughness: np.ndarray | None = None
-    """Each (H, W, 2)."""
     bending: np.ndarray | None = None
-    """(H, W, 2, 2): the squared high differences of a spline's u and v, split between x and y."""
     stiffness: np.ndarray | None = None
-    """Like `bending`: the weights for it that the evidence favours."""
     precision: np.ndarray | None = None
-    """(H, W, 2): what the images tell of u and v in a cell around here, in 1/px²."""
     resolution: np.ndarray | None = None
-    """(H, W): the shortest wavelength, in pixels, of which the spline keeps half."""
     dilation: np.ndarray | None = None
-    """(H, W): a spline's squared relative change of area."""
     find_moves: Callable[[], np.ndarray] = field(repr=False)
 
     @cached_property
@@ -94,11 +108,29 @@ class State:
         return (np.dstack([x, y]) + 0.5) * self.scale - 0.5
 
     def resized(self, array: np.ndarray) -> np.ndarray:
-        """A full-size array on this level's grid."""
+        """Sample a full-size array on this level's grid.
+
+        Parameters
+        ----------
+        array : ndarray, shape (H, W, ...)
+
+        Returns
+        -------
+        ndarray
+        """
         return array[:: self.scale, :: self.scale]
 
     def pooled(self, array: np.ndarray) -> np.ndarray:
-        """A full-size array's sums over this level's pixels, which miss no single one."""
+        """Sum a full-size array over this level's pixels, which misses no single one.
+
+        Parameters
+        ----------
+        array : ndarray, shape (H, W, ...)
+
+        Returns
+        -------
+        ndarray, float32
+        """
         for axis in (0, 1) if self.scale > 1 else ():
             array = np.add.reduceat(array, np.arange(0, array.shape[axis], self.scale), axis, "f4")
         return array.astype(np.float32, copy=False)
@@ -107,10 +139,22 @@ class State:
 class Penalty:
     """A term's value, and its derivatives by the quantities of the state that it reads.
 
-    `value` is a number, or an array to be summed. `by_NAME` is the derivative by `state.NAME`. The
-    solver descends the tangent, so that must lie above the term. Where the term curves upward in
-    `flow`, `log_gain` or `blur`, `NAME_curvature` bounds its second derivative at each pixel: a
-    number, (H, W), or for flow (H, W, 2, 2).
+    The solver descends the tangent, so that must lie above the term. A term may rise or fall with
+    `flow`, `filters`, `log_gain` and `blur`, and must not fall with the other quantities.
+
+    Parameters
+    ----------
+    value : float or ndarray
+        An array is summed.
+    **parts : float or ndarray
+        `by_NAME` is the derivative by `state.NAME`: a number, or of that shape. Where the term
+        curves upward in `flow`, `log_gain` or `blur`, `NAME_curvature` bounds its second
+        derivative at each pixel: a number, (H, W), or for flow (H, W, 2, 2).
+
+    Examples
+    --------
+    >>> def at_rest(state):
+    ...     return Penalty(state.flow**2, by_flow=2 * state.flow, flow_curvature=2)
     """
 
     def __init__(self, value: ArrayLike, **parts: ArrayLike) -> None:

@@ -47,7 +47,14 @@ def _links(weight: float, state: State, robust: bool) -> np.ndarray | float:
 
 @dataclass(frozen=True)
 class Data(Checked):
-    """‖M·second − K·first‖². When `robust`, mismatched pixels weigh less."""
+    """‖M·second − K·first‖², at the pixels that both images show.
+
+    Parameters
+    ----------
+    weight : float, default 1
+    robust : bool, default True
+        Put each square through Cauchy's function, so that mismatched pixels weigh less.
+    """
 
     weight: Weight = 1.0
     robust: bool = True
@@ -60,7 +67,12 @@ class Data(Checked):
 
 @dataclass(frozen=True)
 class GroupNorm(Checked):
-    """The paper's compactness: the norms of M's columns."""
+    """The paper's compactness: the norms of M's columns.
+
+    Parameters
+    ----------
+    weight : float, default 0.04
+    """
 
     weight: Weight = 0.04
 
@@ -70,7 +82,12 @@ class GroupNorm(Checked):
 
 @dataclass(frozen=True)
 class Variance(Checked):
-    """Seitz and Baker's compactness: each filter's spatial variance."""
+    """Seitz and Baker's compactness: each filter's spatial variance.
+
+    Parameters
+    ----------
+    weight : float, default 0.04
+    """
 
     weight: Weight = 0.04
 
@@ -80,7 +97,14 @@ class Variance(Checked):
 
 @dataclass(frozen=True)
 class Smoothness(Checked):
-    """Neighbours' centroids agree. When `robust`, less so across image and motion edges."""
+    """Penalises the differences between neighbours' centroids.
+
+    Parameters
+    ----------
+    weight : float, default 1.5
+    robust : bool, default True
+        Weaken it across image and motion edges.
+    """
 
     weight: Weight = 1.5
     robust: bool = True
@@ -110,7 +134,19 @@ class _Coupled(Checked):
 
 @dataclass(frozen=True)
 class AffineSmoothness(_Coupled):
-    """Each pixel has an affine motion, which its centroid follows and its neighbours share."""
+    """Each pixel has an affine motion, which its centroid follows and its neighbours share.
+
+    Parameters
+    ----------
+    weight : float, default 1.5
+        Of the differences between neighbours' motions.
+    coupling : float, default 0.4
+        The starting weight of a centroid's distance from its own motion.
+    ascent : float, default 0.1
+        The rate at which dual ascent raises `coupling`, which can raise the objective too.
+    robust : bool, default True
+        As for `Smoothness`.
+    """
 
     block: ClassVar[str] = "field"
 
@@ -120,7 +156,13 @@ class AffineSmoothness(_Coupled):
 
 @dataclass(frozen=True)
 class GlobalAffine(_Coupled):
-    """Each pixel's affine motion is tied to a single one, which becomes the flow."""
+    """Each pixel's affine motion is tied to a single one, which becomes the result's `matrix`.
+
+    Parameters
+    ----------
+    weight, coupling, ascent, robust
+        As for `AffineSmoothness`, with the shared motion in the neighbours' place.
+    """
 
     block: ClassVar[str] = "consensus"
 
@@ -135,7 +177,7 @@ class Prior(Checked):
 
     Parameters
     ----------
-    flow : ndarray, (H, W, 2)
+    flow : ndarray, shape (H, W, 2)
         In pixels, with NaN where nothing is asked. A spline takes its mean over each cell.
     weight : float, default 1
         For each known pixel. With a spline basis it is 1/σ², in 1/px².
@@ -216,7 +258,13 @@ class Divergence(Checked):
 
 @dataclass(frozen=True)
 class Lighting(Checked):
-    """K holds a gain for each pixel. Its logarithm is smooth, except at a shadow's edge."""
+    """K holds a gain for each pixel. Its logarithm is smooth, except at a shadow's edge.
+
+    Parameters
+    ----------
+    smoothness : float, default 100
+        The weight of the logarithm's total variation.
+    """
 
     smoothness: Weight = 100.0
     block: ClassVar[str] = "log_gain"
@@ -229,13 +277,21 @@ class Lighting(Checked):
 
 @dataclass(frozen=True)
 class Defocus(Checked):
-    """K holds a Gaussian blur for each pixel, of either image. Its σ is smooth, except at steps."""
+    """K holds a Gaussian blur for each pixel, of either image. Its σ is smooth, except at steps.
+
+    Parameters
+    ----------
+    smoothness : float, default 6
+        The weight of σ's total variation.
+    most : float, default 8
+        The largest σ, in pixels.
+    robust : bool, default True
+        Keep steps sharper than total variation does, at the price of convexity.
+    """
 
     smoothness: Weight = 6.0
     most: Annotated[float, 1, 64] = 8.0
-    """The largest σ, in pixels."""
     robust: bool = True
-    """Keep steps sharper than total variation does, at the price of convexity."""
     block: ClassVar[str] = "blur"
 
     def __call__(self, state: State) -> Penalty:

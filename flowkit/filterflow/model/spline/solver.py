@@ -35,7 +35,17 @@ _ALIASING_ERROR = 0.004
 
 @dataclass(frozen=True, eq=False)
 class FittedSpline:
-    """The solution on a spline basis. Its methods give float32 planes at the image's pixels."""
+    """The solution on a spline basis. Its methods give float32 planes at the image's pixels.
+
+    `flow()` and `sigma()` are (2, H, W): u and v, and one standard deviation of each, in pixels.
+    `gradient()` is (2, 2, H, W): each component's derivatives along x and y. `resolution()` is
+    (2, H, W): along x and y, the shortest wavelength that keeps half of its amplitude.
+
+    Attributes
+    ----------
+    grid : NodeGrid
+        Where the spline's nodes lie.
+    """
 
     grid: NodeGrid
     nodes: np.ndarray = field(repr=False)
