@@ -57,6 +57,16 @@ def test_the_gate_script(cli, monkeypatch):
     assert "Not scored" in Path("flow.html").read_text("utf-8")
 
 
+def test_every_page_picture_and_command_is_reached():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    index = (ROOT / "docs/index.md").read_text("utf-8")
+    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+    commands = [file.stem.replace("_", "-") for file in ROOT.glob("flowkit_cli/commands/[!_]*.py")]
+    assert [name for name in pages if f"({name})" not in index] == []
+    assert [file for file in ROOT.glob("docs/images/*") if f"images/{file.name})" not in text] == []
+    assert [name for name in commands if f"flowkit {name}" not in text] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=label)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
