@@ -12,6 +12,8 @@ from flowkit.filterflow.settings import Settings
 
 _START_SHARE = 0.15
 """Of the time, for the progress shown."""
+_APPROACH = 5
+"""Joint steps. With four, the error in σ rises by a tenth."""
 _SMOOTHNESS, _EVEN_LIGHT = 30.0, 400.0
 """Weights on the flow's and the gain's roughness. Both are high, since either can mimic blur."""
 
@@ -30,9 +32,10 @@ def solve(job: Job, settings: Settings) -> Solution:
         Defocus(Defocus.smoothness * factor),
     )
     flow, gain, blur = solve_maps(
-        Model(terms, epochs=12, recentre=2),
+        Model(terms, epochs=1),
         job,
         start,
+        _APPROACH,
         lambda done: job.on_progress(_START_SHARE + (1 - _START_SHARE) * done),
     )
     return Solution(

@@ -8,6 +8,8 @@ from flowkit.filterflow.model.model import Model
 from flowkit.filterflow.model.smoothing import with_steps_of
 from flowkit.filterflow.model.terms import Data, Lighting, Smoothness, Variance
 
+_APPROACH = 3
+"""Joint steps. The residual is nearly linear in the gain, so more change little."""
 _SMOOTHNESS = 3.0
 """The weight on the flow's roughness: twice the usual, since a free gain can mimic motion."""
 
@@ -18,8 +20,8 @@ def with_gain(job: Job, found: Solution) -> Solution:
         return found
     settings, disparity = job.settings, found.disparity
     terms = Data(), Variance(), Smoothness(_SMOOTHNESS * settings.smoothness), Lighting()
-    model = Model(terms, along_rows=disparity is not None, epochs=10, recentre=2)
-    flow, gain, _ = solve_maps(model, job, found)
+    model = Model(terms, along_rows=disparity is not None, epochs=1)
+    flow, gain, _ = solve_maps(model, job, found, _APPROACH)
     if disparity is not None:
         sign = 1 if np.vdot(found.flow[0], disparity) > 0 else -1  # The right view's u is positive.
         disparity = with_steps_of(disparity, sign * flow[0])

@@ -22,9 +22,17 @@ class Maps(NamedTuple):
 
 
 def solve_maps(
-    model: Model, job: Job, start: Solution, progress: Callable[[float], None] | None = None
+    model: Model,
+    job: Job,
+    start: Solution,
+    approach: int,
+    progress: Callable[[float], None] | None = None,
 ) -> Maps:
-    """At full size, from a solution whose fine detail is kept."""
+    """At full size, from a solution whose fine detail is kept.
+
+    The start is within the windows and K varies slowly, so `approach` joint steps do most of the
+    work. Epochs between them would double the time, for the same result.
+    """
     images, starts, workers = Images.raw(job.images, job.ignored), [start.flow], job.workers
     assert start.occluded is not None  # K would fit a covered pixel to whatever covers it.
     own, other = job.ignored or np.zeros((2, *start.occluded.shape), bool)
@@ -32,7 +40,7 @@ def solve_maps(
     while starts[-1][0].size > MOST_PIXELS:
         images = images.halved(workers)
         starts.append(halved(np.ascontiguousarray(starts[-1]), workers) / 2)
-    found = solve(model, images, starts[-1], workers, progress)
+    found = solve(model, images, starts[-1], workers, progress, approach)
     gain, blur = found.gain, found.blur
     assert gain is not None
     if len(starts) == 1:

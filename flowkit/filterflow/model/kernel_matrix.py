@@ -65,7 +65,7 @@ class KernelMatrix:
         self, warped: np.ndarray, maps: np.ndarray, visible: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """`Linearisation`'s first and second channels, and its limits and effects of the maps."""
-        values = dict(zip(self._names, np.moveaxis(maps, 2, 0), strict=True))
+        values = dict(zip(self._names, np.moveaxis(maps, 2, 0).copy(), strict=True))
         gain, blur = np.exp(values.get("log_gain", np.float32(0))), values.get("blur")
         first, second = self._smooth_first, self._smooth(warped)
         # For each parameter: the derivatives of the residual and of the noise that it holds.
@@ -128,7 +128,9 @@ class KernelMatrix:
 
     def _segments(self, blur: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bank's entry below each σ, and how far σ lies beyond it."""
-        segment = np.searchsorted(self._sigmas[1:-1], blur).astype(np.uint8)
+        segment = np.zeros(blur.shape, np.uint8)
+        for sigma in self._sigmas[1:-1]:  # Several times as fast as `searchsorted`.
+            segment += blur > sigma
         return segment, blur - self._sigmas[segment]
 
     def _equally_sharp(self, second: np.ndarray, blur: np.ndarray) -> tuple[np.ndarray, ...]:

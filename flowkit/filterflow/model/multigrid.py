@@ -78,10 +78,8 @@ def _affine_step(problem: Problem, blocks: np.ndarray, downhill: np.ndarray) -> 
 
 
 def _pooled(array: np.ndarray) -> np.ndarray:
-    rows = array[::2].copy()
-    rows[: len(array) // 2] += array[1::2]
-    out = rows[:, ::2].copy()
-    out[:, : array.shape[1] // 2] += rows[:, 1::2]
+    out = np.zeros((*((side + 1) // 2 for side in array.shape[:2]), *array.shape[2:]), np.float32)
+    _pool(array.reshape(*array.shape[:2], -1), out.reshape(*out.shape[:2], -1))
     return out
 
 
@@ -94,13 +92,23 @@ def _coarser(grid: _Grid) -> _Grid:
 
 def _cascade(grids: list[_Grid], downhill: np.ndarray, workers: Workers) -> np.ndarray:
     height, width, _ = downhill.shape
-    way = np.zeros_like(downhill)
     if len(grids) > 1:
         coarse = _cascade(grids[1:], _pooled(downhill), workers)
-        way[:] = coarse.repeat(2, axis=1).repeat(2, axis=0)[:height, :width]
+        way = coarse.take(np.arange(width) // 2, axis=1).take(np.arange(height) // 2, axis=0)
+    else:
+        way = np.zeros_like(downhill)
     for colour in (0, 1) * _SWEEPS:
         workers.run(_relax, height, grids[0], downhill, colour, way, least=48)
     return way
+
+
+@kernel
+def _pool(array: np.ndarray, out: np.ndarray) -> None:
+    for y in range(array.shape[0]):
+        for x in range(array.shape[1]):
+            for k in range(0, array.shape[2], 4):
+                place = y // 2, x // 2, k
+                write(out, place, read(out, place, 4) + read(array, (y, x, k), 4))
 
 
 @kernel

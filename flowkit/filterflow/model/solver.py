@@ -70,8 +70,9 @@ def solve(
     start: np.ndarray,
     workers: Workers,
     progress: Callable[[float], None] | None = None,
+    approach: int = 0,
 ) -> Optimum:
-    """Descend from dense (2, H, W) flow."""
+    """Descend from dense (2, H, W) flow. The first `approach` rounds are joint steps alone."""
     shape = start.shape[1:]
     check_memory(shape[0], shape[1], model.rows, model.window)
     # Longer vectors all leave the image, and huge ones would lose their window to rounding.
@@ -89,22 +90,27 @@ def solve(
     rng, history = np.random.default_rng(model.seed), []
     work = 4.0 ** -np.arange(len(levels))
     length, flow, maps = model.recentre or model.epochs, None, None
+
+    def report(index: int, epoch: int) -> None:
+        left = (model.epochs - epoch) / (model.epochs + approach * length)
+        if progress:
+            progress(float(1 - (work[:index].sum() + work[index] * left) / work.sum()))
+
     for index, (level, own_start) in reversed(list(enumerate(levels))):
         flow = own_start if flow is None else _handed_down(model, level, flow, own_start, workers)
         descent = Descent(model, level.edges(), 2**index, workers, rng)
-        for begin in range(0, model.epochs, length):
+        for begin in range(-approach * length, model.epochs, length):
             whole = not model.resample
             centres = feasible(model.constraints, flow, 2**index, whole=whole, rows=model.rows)
             descent.centre(level.evidence(centres, maps))
-            for epoch, objective, gap in descent.run(
-                range(begin, min(begin + length, model.epochs))
-            ):
+            epochs = range(max(begin, 0), min(begin + length, model.epochs))
+            for epoch, objective, gap in descent.run(epochs):
                 if not np.isfinite(objective + gap):
                     raise RunError("the model diverged: a term's weights are too large")
                 history.append({"level": index, "epoch": epoch, "objective": objective, "gap": gap})
-                left = work[:index].sum() + work[index] * (1 - epoch / model.epochs)
-                if progress:
-                    progress(float(1 - left / work.sum()))
+                report(index, epoch)
+            if not epochs:
+                report(index, epochs.stop)
             last = index == 0 and begin + length >= model.epochs
             flow, maps = _outcome(model, level, descent, workers, last=last)
             if model.along_rows:
