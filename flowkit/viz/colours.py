@@ -67,14 +67,18 @@ class Scale:
     @classmethod
     def of(cls, field: np.ndarray) -> Self:
         """Span the field's values, apart from a few that lie far beyond the rest."""
-        values = (magnitude(field) if field.ndim == 3 else field)[known(field)]
-        if not values.size or not values.any():
+        values, valid = magnitude(field) if field.ndim == 3 else field, known(field)
+        values = values.flatten() if valid.all() else values[valid]
+        least, most = (float(values.min()), float(values.max())) if values.size else (0, 0)
+        if least == most == 0:
             return cls(0, 1)
-        values = np.sort(values)
         tail = max(values.size // 500, min(10, values.size // 50))
-        least, low, high, most = map(float, values[[0, tail, -1 - tail, -1]])
+        values.partition(-1 - tail)
+        high = float(values[-1 - tail])
         if field.ndim == 3:
             least = low = 0
+        else:
+            low = float(np.partition(values, tail)[tail])
         radius = (high - low) / 2 or abs(high) / 2 or np.inf
         low = least if low - least <= radius else low
         high = most if most - high <= radius else high
@@ -116,15 +120,16 @@ def flow_colours(flow: np.ndarray, max_flow: float) -> np.ndarray:
         if not valid.all():
             vectors = np.where(valid[..., None], vectors, 0)
         # Adding zero turns -0.0, which would fall on the wheel's other end, into 0.0.
-        angle = np.arctan2(-(vectors[..., 1] + 0), -(vectors[..., 0] + 0))
+        back = -(vectors + 0)
+        angle = np.arctan2(back[..., 1], back[..., 0])
         hues = (angle * (_HUE_STEPS / 2 / np.pi) + (_HUE_STEPS / 2 + 0.5)).astype(np.intp)
         radius = magnitude(vectors) / max_flow
-        light = valid - np.float32(0.25) * (radius > 1 + 1e-6)
         # Each channel is white less its depth at the rim, in the share of the way there.
-        white, share = 255 * light + np.float32(1e-3), np.minimum(radius, 1) * light
+        light = valid.astype(np.float32)
+        light[radius > 1 + 1e-6] = 0.75
+        white, share = 255 * light + np.float32(1e-3), radius.clip(0, 1) * light
         for channel, depths in enumerate(_WHEEL):
-            shade = white - share * depths.take(hues, mode="wrap")
-            picture[rows, :, channel] = shade.astype(np.uint8)
+            picture[rows, :, channel] = white - share * depths.take(hues, mode="wrap")
     return picture
 
 

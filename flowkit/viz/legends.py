@@ -49,9 +49,8 @@ class _Strip:
         size: int = 12,
         ink: Any = _FAINT_INK,
     ) -> None:
-        place = (self.pixels(x), self.pixels(y))
-        with _FONT_LOCK:
-            ImageDraw.Draw(self._canvas).text(place, text, ink, _font(self.pixels(size)), anchor)
+        left, top, mask = _lettering(text, self.pixels(size), anchor)
+        self._canvas.paste(ink, (self.pixels(x) + left, self.pixels(y) + top), mask)
 
     def paste(self, patch: Image.Image, x: float, y: float) -> None:
         self._canvas.paste(patch, (self.pixels(x), self.pixels(y)))
@@ -120,6 +119,16 @@ def _wheel(side: int) -> Image.Image:
     wheel = flow_colours(vectors, 1)
     wheel[magnitude(vectors) > 1] = PAPER
     return Image.fromarray(wheel).reduce(4)
+
+
+@lru_cache(64)
+def _lettering(text: str, size: int, anchor: str) -> tuple[int, int, Image.Image]:
+    """A text's mask, and its corner's offset. Every frame of a clip repeats the same few."""
+    with _FONT_LOCK:
+        left, top, right, bottom = _font(size).getbbox(text, anchor=anchor)
+        mask = Image.new("L", (right - left, bottom - top))
+        ImageDraw.Draw(mask).text((-left, -top), text, 255, _font(size), anchor)
+    return left, top, mask
 
 
 @cache
