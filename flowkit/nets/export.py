@@ -2,14 +2,16 @@
 
 import logging
 import warnings
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import numpy as np
 import torch
+from torch.fx import config as fx_config
 
 from flowkit.core.errors import InputError, RunError
 from flowkit.core.limits import MIN_SIDE
-from flowkit.core.types import PathLike
+from flowkit.core.types import PathLike, Progress, silent
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit.io.files import write_atomically
 from flowkit.nets.model import FlowModule
@@ -24,7 +26,13 @@ _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
 def export_onnx(
-    module: FlowModule, path: PathLike, width: int, height: int, *, guided: bool = False
+    module: FlowModule,
+    path: PathLike,
+    width: int,
+    height: int,
+    *,
+    guided: bool = False,
+    progress: Progress = silent,
 ) -> float:
     """Write a module on the CPU as a model for one pair of this size, if it passes the check.
 
@@ -50,9 +58,20 @@ def export_onnx(
         start = np.dstack([np.rint(scene.flow), np.where(scene.occluded, 0.1, 0.9)])
         frames["start"] = np.ascontiguousarray(start.transpose(2, 0, 1)[None], np.float32)
     tensors = tuple(map(torch.from_numpy, frames.values()))
-    with torch.no_grad():
+    total = done = 0
+
+    def passed(*_: object) -> None:
+        nonlocal done
+        done += 1
+        if total:
+            progress("Tracing", done, total)
+
+    with torch.no_grad(), ExitStack() as hooks:
+        for part in module.modules():
+            hooks.enter_context(part.register_forward_hook(passed))
         expected = module.eval()(*tensors).numpy()
-        model = _traced(module, tensors, list(frames))
+        total, done = done, 0
+        model = _traced(module, tensors, list(frames), progress)
 
     import onnxruntime  # type: ignore[import-untyped]
 
@@ -68,15 +87,19 @@ def export_onnx(
     return difference
 
 
-def _traced(module: FlowModule, tensors: tuple[torch.Tensor, ...], names: list[str]) -> bytes:
+def _traced(
+    module: FlowModule, tensors: tuple[torch.Tensor, ...], names: list[str], progress: Progress
+) -> bytes:
     """The exporter's remarks are about its own workings, so they are kept from the user."""
-    before = logging.root.manager.disable
+    before = logging.root.manager.disable, fx_config.do_not_emit_stack_traces
     logging.disable(logging.WARNING)
+    fx_config.do_not_emit_stack_traces = True  # They are slow to record, and are dropped below.
     try:
         with warnings.catch_warnings(action="ignore"):
+            graph = torch.export.export(module, tensors)
+            progress("Converting to ONNX, which takes twice as long as tracing", 0, 1)
             program = torch.onnx.export(
-                module,
-                tensors,
+                graph,
                 input_names=names,
                 output_names=["flow"],
                 opset_version=OPSET,
@@ -84,8 +107,9 @@ def _traced(module: FlowModule, tensors: tuple[torch.Tensor, ...], names: list[s
                 optimize=False,  # It is slow, and runtimes fold constants anyway.
             )
     finally:
-        logging.disable(before)
+        logging.disable(before[0])
+        fx_config.do_not_emit_stack_traces = before[1]
     assert program is not None
     for node in program.model.graph:
-        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        node.metadata_props.clear()  # They may hold this machine's paths.
     return program.model_proto.SerializeToString()

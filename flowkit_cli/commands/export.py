@@ -12,7 +12,7 @@ from flowkit.io.files import check_outputs, check_suffix
 from flowkit.io.outputs import check_replaceable
 from flowkit_cli import methods
 from flowkit_cli.options import Json, Threads, option
-from flowkit_cli.terminal import print_json, print_lines, say
+from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
 
 Checkpoint = Annotated[
     str | None,
@@ -56,8 +56,8 @@ def command(
     check_outputs([output], [loaded.path])
     check_replaceable([output], overwrite=overwrite)
     module = FlowModule(loaded.model, loaded.inference.iters if iters is None else iters)
-    with using_threads(threads):
-        difference = export_onnx(module, output, width, height, guided=guided)
+    with using_threads(threads), ProgressBar() as progress:
+        difference = export_onnx(module, output, width, height, guided=guided, progress=progress)
     name = loaded.model.architecture.name
     if as_json:
         print_json(
