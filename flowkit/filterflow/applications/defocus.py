@@ -12,8 +12,8 @@ from flowkit.filterflow.settings import Settings
 
 _START_SHARE = 0.15
 """Of the time, for the progress shown."""
-_APPROACH = 5
-"""Joint steps. With four, the error in σ rises by a tenth."""
+_APPROACH = 6
+"""Joint steps. Each one fewer costs a few percent in the error of σ, and then a tenth."""
 _SMOOTHNESS, _EVEN_LIGHT = 30.0, 400.0
 """Weights on the flow's and the gain's roughness. Both are high, since either can mimic blur."""
 
