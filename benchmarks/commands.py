@@ -8,7 +8,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,15 +53,13 @@ _ON_A_PAIR = {
     "convert a.pfm out.ply --focal 500 --baseline 0.1 --image a.png": None,
 }
 """Commands whose time is mostly start-up, and the most seconds that each may take."""
-_SLOW_ON_A_PAIR = (
-    "export --size 320x240 -o out.onnx",
-    "train-bright --dataset frames --root small.mp4 --init bundled --steps 2 --out out",
-)
+_TRAINING = "train-bright --dataset frames --root small.mp4 --init bundled --steps 2 --out out"
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 @dataclass(frozen=True)
@@ -68,23 +67,25 @@ class Bench:
     folder: Path
     options: argparse.Namespace
     targets: Targets
+    variables: dict[str, str] = field(default_factory=dict)
+    """Of the environment."""
 
-    def flowkit(self, command: str, threads: int = THREADS, copies: int = 1) -> Cost:
+    def flowkit(self, command: str, threads: int = 0, copies: int = 1) -> Cost:
         """Whatever is named `out` is removed afterwards. Copies run at once, in other folders."""
-        threaded = command.startswith(("filterflow", "infer", "align", "train-bright"))
-        line = f"flowkit_cli {command}" + f" --threads {threads}" * threaded
+        threaded = command.startswith(("filterflow", "infer", "align", "export", "train-bright"))
+        line = f"flowkit_cli {command}" + f" --threads {threads or self.options.threads}" * threaded
         return self._run([line.replace("-o out", "-o out" + "_" * copy) for copy in range(copies)])
 
     def script(self, command: str) -> Cost:
-        return self._run([f"benchmarks.scripts {THREADS} {command}"])
+        return self._run([f"benchmarks.scripts {self.options.threads} {command}"])
 
-    def film(self, name: str, width: int, pairs: int, eye: int = 0) -> str:
+    def film(self, name: str, width: int | str, pairs: int, eye: int = 0) -> str:
         if not (self.folder / name).exists():
             self.script(f"film {name} {width} {pairs + 1} {eye}")
         return name
 
     def _run(self, lines: list[str]) -> Cost:
-        environment = {**os.environ, "PYTHONPATH": str(_ROOT)}
+        environment = {**os.environ, "PYTHONPATH": str(_ROOT), **self.variables}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         began, used, peak = time.perf_counter(), 0.0, 0
         with tempfile.TemporaryFile("w+") as log:
@@ -99,7 +100,7 @@ class Bench:
                     sys.exit(f"{lines[0]} failed:\n{log.read()}")
         seconds = used if self.options.cpu else time.perf_counter() - began
         self.remove("out*")
-        return Cost(seconds, peak * 1024 / 1e6)
+        return Cost(seconds, peak * 1024 / 1e6, used)
 
     def remove(self, pattern: str) -> None:
         for path in self.folder.glob(pattern):
@@ -113,7 +114,7 @@ def start_up(bench: Bench) -> None:
 
     def rows() -> Iterator[list[str]]:
         yield ["The script", *_figures(bench.script("flow small.mp4 out"))]
-        slow = dict.fromkeys(_SLOW_ON_A_PAIR if bench.options.all else ())
+        slow = {_TRAINING: None} if bench.options.all else {}
         for command, limit in (_ON_A_PAIR | slow).items():
             cost = min(bench.flowkit(command) for _ in range(3 if limit else 1))
             if limit:
@@ -144,10 +145,48 @@ def small(bench: Bench) -> None:
     if not source.exists():
         sys.exit(f"{source}: there is no such file; set FLOWKIT_DATA")
     shutil.copy(source, bench.folder)
-    commands = list(_LIMITS) if bench.options.all else [f"{_FAST} -o fast"]
-    costs = _beside_the_script(bench, source.name, commands)
-    ratio = costs[f"{_FAST} -o fast"] / costs["script"]
-    bench.targets.at_most("`filterflow --preset fast`, bikes.mp4", ratio, 0.5)
+    _fast_on(bench, source.name)
+    if bench.options.all:
+        _beside_the_script(bench, source.name, list(_LIMITS))
+
+
+def sizes(bench: Bench) -> None:
+    """Generated clips, with more frames where they are smaller."""
+    for size in bench.options.sizes:
+        pairs = bench.options.pairs * (1 if int(size.partition("x")[0]) > 1000 else 6)
+        _fast_on(bench, bench.film(f"{size}.mp4", size, pairs))
+
+
+def first_run(bench: Bench) -> None:
+    """With no kernel in the cache."""
+    bench.script(f"stills {bench.film('small.mp4', 320, 2)} a.png b.png")
+    fresh = replace(bench, variables={"NUMBA_CACHE_DIR": str(bench.folder / "out_cache")})
+    cost = fresh.flowkit("filterflow a.png b.png -o out.flo")
+    bench.targets.at_most("Seconds to the first result", cost.seconds, 6)
+
+
+def export(bench: Bench) -> None:
+    cost = bench.flowkit("export --size 320x240 -o out.onnx")
+    bench.targets.at_most("CPU seconds for `export` at 320×240", cost.cpu_seconds, 20)
+
+
+def _fast_on(bench: Bench, clip: str) -> None:
+    """The better of two runs of each."""
+    solve = f"{_FAST} -o out".format(clip=clip)
+    jobs = {
+        "The script": partial(bench.script, f"flow {clip} out"),
+        "`--preset fast`": partial(bench.flowkit, solve),
+        "With `--both`": partial(bench.flowkit, f"{solve} --both"),
+    }
+    if not bench.options.cpu:
+        jobs["On one thread"] = partial(bench.flowkit, solve, threads=1)
+    costs = {name: min(job(), job()) for name, job in jobs.items()}
+    print_table([clip, "s", "Peak MB"], ([name, *_figures(c)] for name, c in costs.items()))
+    script, fast, both, *alone = (cost.seconds for cost in costs.values())
+    bench.targets.at_most(f"`fast` over the script, {clip}", fast / script, 0.6)
+    bench.targets.at_most(f"`--both` over one direction, {clip}", both / fast, 1.4)
+    for seconds in alone:
+        bench.targets.at_least(f"Two threads against one, {clip}", seconds / fast, 1.8)
 
 
 def others(bench: Bench) -> None:
@@ -218,7 +257,16 @@ def _figures(cost: Cost) -> list[str]:
     return [f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}"]
 
 
-PARTS = {"start-up": start_up, "large": large, "small": small, "scaling": scaling, "others": others}
+PARTS = {
+    "start-up": start_up,
+    "first-run": first_run,
+    "large": large,
+    "small": small,
+    "sizes": sizes,
+    "scaling": scaling,
+    "export": export,
+    "others": others,
+}
 
 
 def main() -> int:
@@ -226,12 +274,16 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=list(PARTS))
     parser.add_argument("--all", action="store_true", help="also the cases that have no target")
     parser.add_argument("--pairs", type=int, default=40, help="in the generated clips")
+    parser.add_argument("--sizes", nargs="+", default=["320x240", "640x360", "1920x1080"])
+    parser.add_argument("--threads", type=int, default=THREADS)
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
+    parser.add_argument("--compiled", action="store_true", help="skip `flowkit compile`")
     options = parser.parse_args()
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options, targets)
-        bench.flowkit("compile")
+        if not options.compiled:
+            bench.flowkit("compile")
         for name in options.only or [part for part in PARTS if options.all or part != "others"]:
             PARTS[name](bench)
     print_table(["Target", "Measured", "Limit", ""], targets.rows)

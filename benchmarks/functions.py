@@ -1,9 +1,11 @@
-"""Every public function beside a peer or a plain script, on a small and a large input."""
+"""Every public function beside a peer or a plain script, at several sizes."""
 
 import argparse
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -13,6 +15,7 @@ from torch.nn import functional as F
 
 import flowkit
 from benchmarks import peers, scripts
+from benchmarks.kernel_matrix import dis_and_bank, dis_and_ratio
 from benchmarks.tables import THREADS, best_seconds, print_table
 from flowkit.brightflow import BrightFlowLoss
 from flowkit.depth import Calibration
@@ -154,13 +157,13 @@ def _estimators(
 ) -> Iterator[Case]:
     def solver(*names: str, **options: object) -> flowkit.FilterFlow:
         """A new one for each call, since a solver remembers its last pair."""
-        return flowkit.FilterFlow(*names, threads=threads, **options)
+        return flowkit.FilterFlow(*names, **{"threads": threads, **options})
 
     def dis() -> object:
         return medium.estimate(first, second)
 
-    def dis_both() -> object:
-        return dis(), medium.estimate(second, first)
+    def solving(*names: str, **options: object) -> Job:
+        return lambda: solver(*names, **options).estimate(first, second)
 
     def refinement() -> object:
         greys = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (first, second))
@@ -169,11 +172,31 @@ def _estimators(
     medium, sgbm = peers.flow_peers()["DIS medium"], peers.stereo_peers()["SGBM 3WAY"]
     network = flowkit.FlowNetwork.load(device="cpu", threads=threads)
     pair, result = (first, second), solver("flow", "fast").estimate(first, second)
-    yield "estimate, fast", lambda: solver("flow", "fast").estimate(*pair), "DIS medium", dis
-    yield "estimate", lambda: solver().estimate(*pair), "DIS medium", dis
-    yield "estimate_both", lambda: solver().estimate_both(*pair), "DIS medium, twice", dis_both
-    yield "estimate, lighting", lambda: solver(lighting=True).estimate(*pair), "DIS medium", dis
-    yield "estimate, defocus", lambda: solver("defocus").estimate(*pair), "DIS medium", dis
+    deep_flow = partial(peers.flow_peers()["DeepFlow"].estimate, *pair)
+    yield "estimate, fast", solving("flow", "fast"), "DIS medium", dis
+    yield "estimate, default", solving(), "DeepFlow", deep_flow
+    for preset in ("fast", "default"):
+        one_way, both = solving("flow", preset), partial(solver, "flow", preset)
+        yield (
+            f"estimate_both, {preset}",
+            lambda new=both: new().estimate_both(*pair),
+            "One direction",
+            one_way,
+        )
+        if threads > 1:
+            yield (
+                f"One thread, {preset}",
+                solving("flow", preset, threads=1),
+                "Two threads",
+                one_way,
+            )
+    yield (
+        "estimate, lighting",
+        solving(lighting=True),
+        "DIS and a ratio",
+        partial(dis_and_ratio, *pair),
+    )
+    yield "estimate, defocus", solving("defocus"), "DIS and a bank", partial(dis_and_bank, *pair)
     yield (
         "estimate, stereo",
         lambda: solver("stereo").estimate(first, right),
@@ -190,14 +213,14 @@ def _estimators(
     model = Model([Data(), Smoothness()])
     yield "Model.estimate", lambda: model.estimate(*pair, flow, threads=threads), "DIS medium", dis
     yield "filters", result.filters, "DIS medium", dis
-    yield "FlowNetwork.estimate", lambda: network.estimate(*pair), "DIS medium", dis
+    yield "FlowNetwork.estimate", lambda: network.estimate(*pair), "Default", solving()
 
 
-def _rows(width: int, threads: int, clock: Callable[[], float]) -> Iterator[list[str]]:
+def _rows(size: str, only: str, threads: int, clock: Callable[[], float]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for eye, camera in enumerate(("left.mp4", "right.mp4")):
-            scripts.film(str(folder / camera), str(width), "8", str(eye))
+            scripts.film(str(folder / camera), size, "8", str(eye))
         (first, second, *_), (right, *_) = (
             [frame.read() for frame in Frames(folder / camera)]
             for camera in ("left.mp4", "right.mp4")
@@ -212,8 +235,10 @@ def _rows(width: int, threads: int, clock: Callable[[], float]) -> Iterator[list
             _estimators(first, second, right, flow, threads),
         )
         for function, ours, peer, theirs in (case for group in cases for case in group):
+            if not re.search(only, function):
+                continue
             jobs = {"ours": ours, "theirs": theirs}
-            own, other = best_seconds(jobs, 3 if width < 1000 else 2, clock).values()
+            own, other = best_seconds(jobs, 5 if len(first) < 720 else 2, clock).values()
             yield [
                 f"`{function}`",
                 f"{own * 1e3:.1f}",
@@ -225,7 +250,8 @@ def _rows(width: int, threads: int, clock: Callable[[], float]) -> Iterator[list
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.functions", description=__doc__)
-    parser.add_argument("--widths", nargs="+", type=int, default=[320, 1920])
+    parser.add_argument("--sizes", nargs="+", default=["320x240", "640x360", "1920x1080"])
+    parser.add_argument("--only", default="", help="a regular expression for the rows' names")
     parser.add_argument(
         "--cpu", action="store_true", help="one thread's CPU time, on a busy machine"
     )
@@ -233,9 +259,9 @@ def main() -> None:
     threads, clock = (1, time.process_time) if options.cpu else (THREADS, time.perf_counter)
     peers.use_threads(threads)
     torch.set_num_threads(threads)
-    for width in options.widths:
-        header = [f"{width}×{width * 9 // 16}", "ms", "Peer", "ms", "Over the peer"]
-        print_table(header, _rows(width, threads, clock))
+    for size in options.sizes:
+        header = [size.replace("x", "×"), "ms", "Peer", "ms", "Over the peer"]
+        print_table(header, _rows(size, options.only, threads, clock))
 
 
 if __name__ == "__main__":

@@ -43,15 +43,16 @@ def solver(video: str, clock: str, result: str) -> None:
     Path(result).write_text(str((getattr(time, clock)() - began) / len(pairs)))
 
 
-def film(path: str, width: str, frames: str, eye: str = "0") -> None:
+def film(path: str, sides: str, frames: str, eye: str = "0") -> None:
     """H.264 of a camera that pans, turns and zooms over photos, with an object crossing them.
 
-    `eye` moves the camera sideways, for a stereo pair's right view.
+    `sides` is WxH, or the width of 16:9. `eye` moves the camera sideways, for a right view.
     """
     import av
     from skimage import data
 
-    size = int(width), int(width) * 9 // 16
+    width, _, height = sides.partition("x")
+    size = int(width), int(height or int(width) * 9 // 16)
     photos = [data.coffee(), data.astronaut(), data.chelsea(), data.immunohistochemistry()]
     tiles = [cv2.resize(photo, (size[0] // 2, size[1] // 2)) for photo in photos]
     ground = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])])
