@@ -80,6 +80,9 @@ model: $(INSTALLED)
 	$(TRAIN) --recipe flowkit/nets/bundled-final.toml --init runs/guided --out runs/bundled
 	cp runs/bundled/weights.safetensors flowkit/nets/bundled.safetensors
 	$(BIN)/python -m benchmarks.fitting.signature flowkit/nets/bundled.safetensors
+	$(BIN)/python -m benchmarks.fitting.chooser --out runs/chooser
+	cp runs/chooser/chooser.safetensors flowkit/fusion/chooser.safetensors
+	$(BIN)/python -m benchmarks.fitting.signature flowkit/fusion/chooser.safetensors
 
 clean:
 	rm -rf $(VENV) $(VENV)-oldest $(VENV)-newest out build dist

@@ -123,7 +123,7 @@ def adapted(footage: Footage, init: str, settings: Sequence[str], out: Path) -> 
         machine=Machine(device="cpu", threads=1),
         listener=Listener(judged=judged),
     )
-    result = FlowNetwork.load(out / "run", threads=1)
+    result = FlowNetwork.load(out / "run", **options)
     methods = {"solver": FilterFlow(threads=1), "start": start, "result": result}
     methods["DIS"] = flow_peers()["DIS medium"]
     figures |= {name: mean_error(method, samples) for name, method in methods.items()}

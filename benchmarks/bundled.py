@@ -10,8 +10,8 @@ from statistics import fmean, geometric_mean
 
 import numpy as np
 
+from benchmarks.cases import FLOW_SETS, pairs
 from benchmarks.damage import DAMAGES, damaged
-from benchmarks.dense import FLOW_SETS, flow_samples
 from benchmarks.hard_pairs import hard_pair, outcome
 from benchmarks.peers import flow_peers
 from benchmarks.tables import THREADS, Targets, best_seconds, print_table
@@ -42,8 +42,8 @@ def errors(
 
 
 def accuracy(network: FlowNetwork, targets: Targets) -> None:
-    labels = [label for label in FLOW_SETS for _ in flow_samples(label)]
-    clean = [sample for label in FLOW_SETS for sample in flow_samples(label)]
+    labels = [label for label in FLOW_SETS for _ in pairs(label)]
+    clean = [sample for label in FLOW_SETS for sample in pairs(label)]
     results = {"Clean": errors(network, clean)}
     for name, damage in DAMAGES.items():
         results[name] = errors(network, [damaged(s, damage, i) for i, s in enumerate(clean)])
@@ -69,8 +69,8 @@ def accuracy(network: FlowNetwork, targets: Targets) -> None:
 
 def candidates(network: FlowNetwork, targets: Targets, cache: Path) -> None:
     """Other methods' flows, as `--init` or `--fuse` joins them. They are kept in `cache`."""
-    labels = np.array([label for label in FLOW_SETS for _ in flow_samples(label)])
-    samples = [sample for label in FLOW_SETS for sample in flow_samples(label)]
+    labels = np.array([label for label in FLOW_SETS for _ in pairs(label)])
+    samples = [sample for label in FLOW_SETS for sample in pairs(label)]
     unseen = np.isin(labels, ("Middlebury", "KITTI 2012"))
 
     def flow_of(name: str, index: int) -> np.ndarray:
@@ -88,8 +88,8 @@ def candidates(network: FlowNetwork, targets: Targets, cache: Path) -> None:
         return geometric_mean(epes), geometric_mean(epes[unseen])
 
     def fused(flows: Sequence[np.ndarray | None]) -> tuple[float, float]:
-        pairs = zip(samples, flows, strict=True)
-        return typical(network.estimate(s.first, s.second, init).flow for s, init in pairs)
+        given = zip(samples, flows, strict=True)
+        return typical(network.estimate(s.first, s.second, init).flow for s, init in given)
 
     plain = fused([None] * len(samples))
     rows = [["None", "", "", *(f"{epe:.3f}" for epe in plain)]]

@@ -16,8 +16,8 @@ import torch
 
 from benchmarks import correction
 from benchmarks.adaptation import alley
+from benchmarks.cases import pairs
 from benchmarks.correction import PLAIN, SCENES, TRUE, UNLEARNED, Scenes
-from benchmarks.dense import flow_samples
 from benchmarks.tables import Targets, print_table
 from flowkit import FilterFlow
 from flowkit.core.types import Sample
@@ -82,7 +82,7 @@ def main() -> int:
     frames, unseen = alley(Path(os.environ["FLOWKIT_DATA"]), count=8)
     clip, final = (
         [Sample("", *pair) for pair in pairwise(frames.values())],
-        flow_samples("Sintel final"),
+        pairs("Sintel final"),
     )
     cases = {"alley_1, relit": (clip, unseen, True), "Sintel final": (final, final, False)}
     targets = Targets()

@@ -77,7 +77,7 @@ Fuse = Annotated[
         "--fuse/--no-fuse",
         None,
         "Choose among the network's flow, the solver's and cheap others at each pixel. Default: "
-        "only for the bundled model.",
+        "only for guided weights, such as the bundled ones.",
     ),
 ]
 Alone = Annotated[

@@ -105,7 +105,7 @@ class FlowNetwork:
             Whether variational refinement comes last. By default, as the weights store.
         fuse : bool, optional
             Whether to choose, at each pixel, among the network's flow, the solver's and cheap
-            others. By default only the bundled model does, unless it is `alone`.
+            others. By default only guided weights do, such as the bundled ones, unless `alone`.
         alone : bool, optional
             Whether a guided network does without the solver's flow as its start. By default only
             weights that were trained so do.
@@ -149,11 +149,18 @@ class FlowNetwork:
         )
         refine = stored.refine if refine is None else checked("refine", refine, bool)
         alone = stored.alone if alone is None else checked("alone", alone, bool)
-        fuse = (path is None and not alone) if fuse is None else checked("fuse", fuse, bool)
+        guided = checkpoint.model.architecture.guided and not alone
+        fuse = guided if fuse is None else checked("fuse", fuse, bool)
         return cls(checkpoint, network, refine, threads, alone, fuse)
 
     def describe(self) -> dict[str, Any]:
-        """The weights and settings, as plain JSON values."""
+        """The weights and settings.
+
+        Returns
+        -------
+        dict
+            Plain JSON values.
+        """
         return {
             "method": "network",
             "checkpoint": str(self.checkpoint.path),

@@ -268,14 +268,14 @@ def test_adapting_uses_every_loss_and_never_hands_back_worse(cli):
     start, *later = (line["epe"] for line in records(run, "selection"))
     assert len(later) == 3 and min(later) > 0.97 * start  # A smaller gain may be chance.
     frames = [read_image(path) for path in sorted(Path("clip").iterdir())]
-    networks = (FlowNetwork.load(one, refine=False, fuse=False) for one in (None, run))
+    networks = (FlowNetwork.load(one, refine=False) for one in (None, run))
     assert np.array_equal(*(network.estimate(*frames).flow for network in networks))
     assert FlowNetwork.load(run).refine == records(run, "selection")[0]["refine"]
 
 
 def test_the_network_alone_learns_from_the_papers_four_losses(cli):
     save_frames(Path("clip"), 2)
-    outcome = cli(*ADAPT, "--alone", "--set=monitoring.keep=last")
+    outcome = cli(*ADAPT, "--alone", "--set=monitoring.keep=last", "--set=schedule.self_from=2")
     assert outcome.code == 0 and "Recipe alone" in outcome.err, outcome.err
     run = Path("runs/frames")
     figures = records(run, "train")[-1].keys()
@@ -315,7 +315,7 @@ def test_a_guided_network_learns_from_truth_with_and_without_its_start(cli):
     assert outcome.code == 0, outcome.err
     assert {"teacher", "confidence", "census"} <= records(RUN, "train")[-1].keys()
     scene = flow_scene((0, 1, 0), SceneSettings(**outcome.json["recipe"]["scenes"]))
-    flow = FlowNetwork.load(RUN, threads=1).estimate(scene.first, scene.second).flow
+    flow = FlowNetwork.load(RUN, fuse=False, threads=1).estimate(scene.first, scene.second).flow
     error = np.linalg.norm(flow - scene.flow, axis=2).mean()
     assert outcome.json["validation"]["epe"] == pytest.approx(error, rel=0.01)
 
