@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from skimage import data
 
+import flowkit
 from flowkit.alignment.run import align
 from flowkit.classical.settings import MOTIONS
 from flowkit.core.errors import InputError
@@ -29,7 +30,7 @@ _Images = tuple[np.ndarray, np.ndarray]
 def precompile(progress: Progress = silent) -> None:
     """Fill the cache of machine code, so that no later run on this processor compiles."""
     with tempfile.TemporaryDirectory() as folder:
-        jobs = [*_solves(), *_alignments(Path(folder))]
+        jobs = [*_solves(), *_alignments(Path(folder)), *_applications()]
         for done, job in enumerate(jobs):
             progress("Compiling", done, len(jobs))
             with suppress(InputError):  # A refusal takes paths of its own, so some are meant.
@@ -49,6 +50,9 @@ def _hard_pairs() -> Iterator[_Images]:
     yield first + noise[0], second + noise[1]
     yield first, data.astronaut()[24:216, 136:296].swapaxes(0, 1)[::-1]
     yield first, data.coffee()[:160, :192]
+    crossed = first.copy(), second.copy()
+    crossed[0][20:44, 20:44] = crossed[1][90:114, 110:134] = data.coffee()[150:174, 200:224]
+    yield crossed
     yield first[:16, :16], second[:16, :16]
 
 
@@ -88,3 +92,14 @@ def _alignments(folder: Path) -> Iterator[Callable[[], object]]:
     ways = [("first", "rigid"), ("mean", "homography"), ("smooth", "rigid"), ("first", "flow")]
     for to, motion in ways:
         yield partial(align, frames, folder / f"{to}-{motion}", to=to, motion=motion, threads=1)
+
+
+def _applications() -> Iterator[Callable[[], object]]:
+    pair, still = (_view(), _view(6)), np.zeros((160, 192, 2), np.float32)
+    for kind in (np.uint8, np.float32, np.float64):
+        first, second = (one.astype(kind) for one in pair)
+        yield partial(flowkit.warp, second, still + 0.5)
+        yield partial(flowkit.interpolate, first, second, keep_grain=True, threads=1)
+    yield partial(flowkit.track, np.array(pair), np.array([[20, 20]]), threads=1)
+    yield partial(flowkit.measure, *pair, incompressible=True, init=still, threads=1)
+    yield lambda: flowkit.FlowNetwork.load(device="cpu", threads=1).estimate(*pair, init=still)
