@@ -1,6 +1,7 @@
 """Any `Estimator` over a folder or a video: one file a pair, resumable, in shards."""
 
 import hashlib
+import math
 import re
 import shutil
 import zlib
@@ -31,6 +32,10 @@ from flowkit.io.pixels import shrunk
 from flowkit.records import RECORD, UNMATCHED, Record, read_record
 from flowkit.results.modes import MODES
 from flowkit.results.outputs import BACKWARD, COMPANIONS, Content, ImagePair
+
+_SLACK_PIXELS, _MOST_SLACK = 1_000_000, 4
+"""Pixels, and pairs, that may wait for each thread. A small pair is solved sooner than a disk
+confirms its file, and ten of them sooner than a cut is told."""
 
 
 @dataclass(frozen=True)
@@ -219,10 +224,11 @@ class SequenceRun:
                     yield frames
 
         helpers = at_once if overlap else 0
+        slack = min(max(_SLACK_PIXELS // math.prod(self.frames.size), 1), _MOST_SLACK)
         with ExitStack() as stack:
 
-            def stage(work: Callable[[Any], Any], items: Any, workers: int) -> Iterator[Any]:
-                return stack.enter_context(closing(ahead(work, items, workers)))
+            def stage(work: Callable[[Any], Any], items: Any, *counts: int) -> Iterator[Any]:
+                return stack.enter_context(closing(ahead(work, items, *counts)))
 
             items = stage(partial(self._read, folder), unfinished(), helpers)
             if (item := next(items, None)) is None:
@@ -230,13 +236,13 @@ class SequenceRun:
             progress("Pairs", 0, total and total - kept)
             solve = partial(self._solve, make_estimator())
             # `chain` would keep a list, and so the first frames, to the end.
-            items = stage(solve, chain(iter([item]), items), at_once if at_once > 1 else 0)
+            items = stage(solve, chain(iter([item]), items), at_once if at_once > 1 else 0, slack)
             # Only a first result shows that the run can start, and how much it will write.
             files = self._encode(next(items))
             folder.claim(files, total and total - kept, notify)
             _write(files)
             del item, files
-            written = stage(lambda item: _write(self._encode(item)), items, helpers)
+            written = stage(lambda item: _write(self._encode(item)), items, helpers * slack)
             for computed, _ in enumerate(chain([None], written), 1):
                 progress("Pairs", computed, total and total - kept)
         folder.check_record()  # Another shard may have started at the same moment.

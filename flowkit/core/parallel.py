@@ -25,10 +25,11 @@ def checked_threads(threads: int | None) -> int:
 
 
 def ahead(
-    make: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
+    make: Callable[[_Item], _Result], items: Iterable[_Item], workers: int, slack: int = 1
 ) -> Generator[_Result, None, None]:
     """`map`, with up to `workers` results being made ahead of the one in use. Zero is plain `map`.
 
+    With `slack`, that many times more wait their turn, so that a slow item leaves no worker idle.
     Errors come in order too: if `items` fails, the results before the failure come first. Closing
     the generator waits for the work that was handed out.
     """
@@ -46,7 +47,7 @@ def ahead(
             except Exception as error:
                 failure = error
                 break
-            if len(waiting) > workers:
+            if len(waiting) > workers * slack:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
