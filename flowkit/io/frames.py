@@ -331,7 +331,7 @@ def kind_of_sequence(path: Path) -> Literal["folder", "video", "stack"]:
         return "folder"
     if is_stack(path):
         return "stack"
-    if is_image_name(path) and not is_video(path):
+    if not is_video_name(path) and is_image_name(path) and not is_video(path):
         raise InputError(f"{path}: it is one image; give two, a folder of frames or a video")
     return "video"
 
