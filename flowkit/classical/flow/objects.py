@@ -4,6 +4,8 @@ A coarse-to-fine search loses whatever moves by more than its own size. Such a t
 residual in both images, so the pixels of one are compared with every place in the other.
 """
 
+from functools import cache
+
 import numpy as np
 
 from flowkit.classical.matching.interpolation import Field
@@ -27,9 +29,9 @@ _BETTER = 2.0
 """The factor by which a new match must beat both the flow so far and every other place."""
 
 
-def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
-    """Change the field wherever a patch with a high residual clearly fits somewhere else."""
-    residual = refiner.mismatch(field.flow)
+def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> bool:
+    """Move each patch with a high residual that clearly fits elsewhere. True if there is none."""
+    residual, pair, unchanged = refiner.mismatch(field.flow), cache(refiner.pair), True
     height, width = residual.shape
     cells = blurred(halved(halved(residual[None], workers), workers), 1.0, workers)[0]
     flow = field.flow[:, ::_CELL, ::_CELL] / _CELL
@@ -43,15 +45,15 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
     for _ in range(6 + residual.size // _PIXELS_A_SEARCH):
         i, j = divmod(int(cells.argmax()), cells.shape[1])
         if (peak := cells[i, j]) < high:
-            return
+            break
         cells[_around(i, j, _SIZE // 2 // _CELL)] = 0
         rows, columns = _around(i * _CELL + _CELL // 2, j * _CELL + _CELL // 2, _SIZE // 2)
         points = np.argwhere(residual[rows, columns][::3, ::3] > peak / 2) * 3
         points = np.add(points[:: len(points) // 48 + 1], (rows.start, columns.start))
         if len(points) < 12:  # A line or a speck fits anywhere.
             continue
-        if shift := _best_shift(refiner.pair, points, field.flow, residual, unexplained):
-            first, second = refiner.pair
+        if shift := _best_shift(pair(), points, field.flow, residual, unexplained):
+            (first, second), unchanged = pair(), False
             i, j = points.mean(axis=0).astype(int)
             rows, columns = _around(i, j, _SIZE)
             y, x = np.meshgrid(range(height)[rows], range(width)[columns], indexing="ij")
@@ -65,6 +67,7 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> None:
             y, x = y[taken], x[taken]
             field.flow[:, y, x], field.jacobian[:, y, x] = np.array(shift)[:, None], 0
             residual[y, x], cells[y // _CELL, x // _CELL] = new[taken], 0
+    return unchanged
 
 
 def _best_shift(

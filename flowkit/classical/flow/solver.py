@@ -71,9 +71,10 @@ def dense_flow(found: Correspondence, job: Job, preset: FlowPreset) -> DenseFlow
         refiner = Refiner(
             *images, workers, tone, noise=noise, smoothness=smoothness, ignored=ignored
         )
-        if level == finest and preset.rematches:
-            add_lost_objects(field, refiner, workers)
-        field = refiner.refine(field, preset.fine_warps if level == finest else preset.coarse_warps)
+        searching = level == finest and preset.rematches > 0
+        unchanged = searching and add_lost_objects(field, refiner, workers)
+        warps = preset.fine_warps if level == finest else preset.coarse_warps
+        field = refiner.refine(field, warps, warped=unchanged)
     flow, fit, wanted = field.flow, None, job.occlusion or job.confidence
     if wanted or preset.median_radius:
         mismatches = refiner.mismatch(flow)

@@ -1,7 +1,5 @@
 """Variational refinement by warping, after Brox and others (2004), with median filters."""
 
-from functools import cached_property
-
 import numpy as np
 
 from flowkit.classical.matching.interpolation import Field
@@ -42,7 +40,7 @@ class Refiner:
         smoothness: float = 1.0,
         ignored: tuple[np.ndarray | None, np.ndarray | None] = (None, None),
     ) -> None:
-        self._sharp, self._workers = first, workers
+        self._sharp, self._tone, self._workers = (first, second), tone, workers
         self._noise, self._smoothness = noise, smoothness * (1 + _NOISY_SMOOTHNESS * noise)
         self._first = blurred(first, SMOOTH_BLUR, workers)
         self._warped = np.empty_like(second)
@@ -58,15 +56,16 @@ class Refiner:
             self._own_weights = signal if own is None else signal * own[0]
         self._other_weights = None if other is None else Sampler(other, workers)
 
-    def refine(self, field: Field, steps: int) -> Field:
+    def refine(self, field: Field, steps: int, *, warped: bool = False) -> Field:
+        """`warped` says that the last `mismatch` was of this very flow, which saves a warp."""
         workers, (flow, jacobian) = self._workers, field
         strengths = link_strengths(self._first, self._smoothness, workers)
         data = np.empty((5, *flow.shape[1:]), np.float32)
         relaxed, filtered = np.empty_like(flow), np.empty_like(flow)
-        for _ in range(steps):
+        for step in range(steps):
             linearise(
                 self._first,
-                self._second.warp(flow, self._warped),
+                self._warped if warped and not step else self._second.warp(flow, self._warped),
                 flow,
                 data,
                 workers,
@@ -84,10 +83,13 @@ class Refiner:
         weights = self._other_weights.warp(flow)[0].clip(0, 1)
         return weights if self._own_weights is None else weights * self._own_weights
 
-    @cached_property
     def pair(self) -> tuple[np.ndarray, np.ndarray]:
         """The two images as they are compared: slightly blurred, and in the first one's tones."""
-        return self._first, self._second.warp(np.zeros((2, *self._first.shape[1:]), np.float32))
+        second = blurred(self._sharp[1], SMOOTH_BLUR, self._workers)
+        for plane, gain, offset in zip(second, *self._tone, strict=False):
+            plane *= gain
+            plane += offset
+        return self._first, second
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         return mismatch(self._first, self._second.warp(flow, self._warped), self._workers)
@@ -106,7 +108,7 @@ class Refiner:
         trust += _TRUSTED_MISMATCH**2
         np.reciprocal(trust, out=trust)
         trust[occluded(field.flow, mismatches, self._workers)] *= _OCCLUDED_TRUST
-        flow = weighted_median(*field, self._sharp, trust, radius, _MEDIAN_STEP, self._workers)
+        flow = weighted_median(*field, self._sharp[0], trust, radius, _MEDIAN_STEP, self._workers)
         after = self.mismatch(flow)
         # The median also flattens eddies and ridges, which shows as a worse fit over an area.
         harm = blurred((after - _TOLERATED_RISE * mismatches)[None], 3.0, self._workers)[0] > 0
