@@ -67,8 +67,13 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize(("options", "most"), [({"overlap": False}, 3), ({"at_once": 2}, 12)])
-def test_old_frames_are_let_go(sequence, tmp_path, options, most):
+@pytest.mark.parametrize(
+    ("options", "large", "most"),
+    [({"overlap": False}, False, 3), ({"at_once": 2}, True, 12), ({"at_once": 2}, False, 24)],
+)
+def test_old_frames_are_let_go(sequence, tmp_path, monkeypatch, options, large, most):
+    if large:
+        monkeypatch.setattr("flowkit.sequences._SLACK_PIXELS", 1)
     save_video(tmp_path / "a.mov", accelerating(41))
     frames = []
 
