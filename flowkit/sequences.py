@@ -263,7 +263,7 @@ class SequenceRun:
 
     @cached_property
     def _guesses(self) -> FieldIndex | None:
-        return self.init and FieldIndex(self.init)
+        return FieldIndex(self.init) if self.init else None
 
     def _record(self) -> Record:
         suffix = self.suffix or MODES[self.mode].suffixes[0]
@@ -285,7 +285,7 @@ class SequenceRun:
         )
         with naming(*pair.names):
             checked_pair(pair.first, pair.second, same_size=MODES[self.mode].same_size)
-        guess = self._guesses and guess_for(self._guesses, first.name)
+        guess = guess_for(self._guesses, first.name) if self._guesses else None
         return _Item(folder.paths(first, second), pair, guess)
 
     def _solve(self, estimator: Estimator, item: _Item) -> _Item:

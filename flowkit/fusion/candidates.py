@@ -35,7 +35,7 @@ def with_derived(given: Candidates, workers: Workers) -> tuple[Candidates, np.nd
 
     Also returns the (1, H, W) pixels on which the backward flow lands.
     """
-    best, (count, _, *shape) = given.flows[0], given.flows.shape
+    best, count, shape = given.flows[0], len(given.flows), given.flows.shape[2:]
     flows = np.empty((count + DERIVED, 2, *shape), np.float32)
     flows[:count] = given.flows
     covered = _invert(given.backward, best, flows[count])
@@ -51,7 +51,7 @@ def with_derived(given: Candidates, workers: Workers) -> tuple[Candidates, np.nd
         planes = np.concatenate([cells, way * slopes[2 * axis - 2 : 2 * axis], trust])
         filled = _carried(planes.swapaxes(1, axis)[:, ::way].copy())
         filled = filled[:, ::way].swapaxes(1, axis).copy()
-        half = doubled(filled, [-(-side // 2) for side in shape], workers)
+        half = doubled(filled, tuple(-(-side // 2) for side in shape), workers)
         out[:] = doubled(half, shape, workers)
     return given._replace(flows=flows), covered
 
@@ -66,9 +66,9 @@ def _invert(backward: np.ndarray, forward: np.ndarray, out: np.ndarray) -> np.nd
     )
     for y in range(height):
         for x in range(width):
-            i = np.uint32(min(max(y + forward[1, y, x] + 0.5, 0), height - 1))
-            j = np.uint32(min(max(x + forward[0, y, x] + 0.5, 0), width - 1))
-            out[0, y, x], out[1, y, x] = -backward[0, i, j], -backward[1, i, j]
+            row = np.uint32(min(max(y + forward[1, y, x] + 0.5, 0), height - 1))
+            column = np.uint32(min(max(x + forward[0, y, x] + 0.5, 0), width - 1))
+            out[0, y, x], out[1, y, x] = -backward[0, row, column], -backward[1, row, column]
     for y in range(height):
         for x in range(width):
             u, v, sure = backward[0, y, x], backward[1, y, x], backward[2, y, x]

@@ -63,8 +63,8 @@ class Chooser(nn.Module):
             nn.ReLU(),
             nn.Conv2d(first, 2 * PIXEL_CUES + 4, 1),
         )
-        self.gains[-1].weight.data *= 0.1
-        self.to(memory_format=torch.channels_last)
+        self.get_parameter("gains.2.weight").data *= 0.1
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, cells: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
         """From those fields of `Cues`, (1, K, h, w) scores and the gains that `by_pixel` takes."""

@@ -1,7 +1,7 @@
 """What can be measured about a candidate flow, whoever made it. Nothing here is learned.
 
 Cues are measured at every pixel and averaged over cells. Each has a range of about one, and
-changing any constant here calls for training the chooser again.
+changing any constant of theirs calls for training the chooser again.
 """
 
 from typing import NamedTuple

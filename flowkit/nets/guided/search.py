@@ -34,7 +34,7 @@ _SURE = 0.6
 def global_start(grey: Tensor, both: bool) -> Tensor:
     """(B, 3, H, W) u, v and confidence, from (2B, 1, H, W) first and then second frames."""
     source, target = directed(_descriptors(grey), both)
-    seeds = (..., *[slice(_SPACING // 2, None, _SPACING)] * 2)
+    seeds = ..., (every := slice(_SPACING // 2, None, _SPACING)), every
     places = pixel_grid(target).movedim(2, 0)[None]
     landings, mutual = _matches(source[seeds], target, places[seeds], places)
     flow, steps = landings - places[seeds], torch.arange(-2, 3, device=grey.device).abs()
