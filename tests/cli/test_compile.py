@@ -25,3 +25,26 @@ def test_compile_reaches_every_kernel():
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True
     )
     assert finished.stdout.splitlines()[-1:] == ["[]"], finished.stdout + finished.stderr
+
+
+def test_the_second_process_compiles_only_what_a_first_run_needs():
+    code = """if True:
+        import gc
+        from numba.core.registry import CPUDispatcher
+        from skimage.data import astronaut
+        import flowkit
+        from flowkit.classical.flow.warm_up import warm_up
+
+        def loaded():
+            kernels = [one for one in gc.get_objects() if type(one) is CPUDispatcher]
+            kernels = [one for one in kernels if one.targetoptions.get("nogil")]
+            kernels = [one for one in kernels if not one.targetoptions.get("forceinline")]
+            return sum(len(one.signatures) for one in kernels)
+
+        photo = astronaut()
+        flowkit.FilterFlow(threads=1).estimate(photo[:128, :160], photo[2:130, 3:163])
+        before = loaded()
+        warm_up()
+        assert loaded() == before > 20
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
