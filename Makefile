@@ -10,7 +10,7 @@ TRUTH := $(SAMPLES)/flow/flow10.flo
 TRAIN := $(FLOWKIT) train-bright --dataset synthetic --recipe sintel --recipe flowkit/nets/bundled.toml \
 	--device cpu --threads 1 --cache runs/cache --resume
 BENCHMARKS := affine align bundled commands functions hard_stacks interpolation kernel_matrix measure \
-	networks paper stabilisation tracking training
+	networks paper real_light stabilisation tracking training
 
 .PHONY: install demo test test-oldest test-newest lint docs bounds wheel-check bench gpu-check model clean
 
@@ -54,7 +54,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 docs: $(INSTALLED)
-	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/manual
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/manual
 
 # Numba's cache does not tell checked kernels from unchecked ones, so these get their own.
 bounds: $(INSTALLED)

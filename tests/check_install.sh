@@ -13,7 +13,7 @@ if [ $# -eq 0 ]; then
     pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
     set -- dist/*.whl
 fi
-cp -r "$checkout/data/samples/flow" "$checkout/data/footage" .
+cp -r "$checkout"/data/samples/{flow,speckle} "$checkout/data/footage" .
 install() { pip install --quiet --no-compile --constraint "$checkout/constraints.txt" "$@"; }
 
 # The light install of docs/ci.md, with the packages that the page lists.
@@ -33,6 +33,11 @@ flowkit evaluate network.flo flow/flow10.flo --max-epe 1
 flowkit visualize network.flo -o network.png
 flowkit convert network.flo network.pfm
 flowkit align footage/beads.tif -o aligned.tif
+flowkit frames flow
+flowkit align footage/shaky.mp4 --to smooth -o steady.mp4
+flowkit measure speckle/first.png speckle/second.png -o plate
+flowkit interpolate footage/shaky.mp4 --fps 60 --end 3f -o smooth.mp4
+flowkit track footage/shaky.mp4 --grid 16 --end 3f -o tracks.csv
 flowkit train-bright --dataset frames --root flow --init bundled --steps 4 --out run
 flowkit infer flow/frame10.png flow/frame11.png --checkpoint run -o tuned.flo
 echo "Every command ran from $1"

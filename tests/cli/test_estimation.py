@@ -89,7 +89,7 @@ def test_occlusion_comes_from_the_round_trip_where_the_method_has_none():
         ({"ignore": Path("small.png")}, "small.png: the mask"),
         ({"scale": 0.5}, "--scale is for a folder"),
         ({"resume": True}, "--resume is for a folder"),
-        ({"first": Path("in"), "second": None}, "--init is for a pair"),
+        ({"first": Path("in"), "second": None}, "init is a folder"),
     ],
 )
 def test_bad_requests_fail_before_the_method_loads(options, cause):

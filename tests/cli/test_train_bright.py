@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -286,25 +287,42 @@ def test_the_network_alone_learns_from_the_papers_four_losses(cli):
     assert not np.array_equal(trained.estimate(*frames).flow, start.estimate(*frames).flow)
 
 
+def miss_by(monkeypatch, teacher, error):
+    """Make the judged flows miss the truth by `error(step, refined)` pixels."""
+    judge = BestCheckpoint.judge
+
+    def off(pair, pixels):
+        return pair.truth()[0, ..., :2].astype(np.float64) + np.array([pixels, 0])
+
+    def judged(selection, model, step):
+        selection.predictor = SimpleNamespace(
+            flows=lambda _, pair, choices: [off(pair, error(step, one)) for one in choices],
+            solution=lambda pair: off(pair, teacher),
+        )
+        return judge(selection, model, step)
+
+    monkeypatch.setattr(BestCheckpoint, "judge", judged)
+
+
 def test_the_best_step_is_kept_across_a_resume(cli, monkeypatch):
     save_frames(Path("clip"), 2)
-    errors = iter([1.0, 0.7, 0.5, 0.9, 0.8])  # The start, the teacher, and steps 2, 4 and 6.
-    monkeypatch.setattr(BestCheckpoint, "_errors", lambda *_: [next(errors)])
+    miss_by(monkeypatch, 0.7, lambda step, _: {0: 1.0, 2: 0.5, 4: 0.9, 6: 0.8}[step])
     before_step(monkeypatch, 3, lambda _: signal.raise_signal(signal.SIGINT))
     command = [*ADAPT, "--set=network.refine=false", "--resume", "--json"]
     assert cli(*command).code == 130
     kept = Path("runs/frames/weights.safetensors").read_bytes()
     choice = cli(*command).json["selection"]
-    assert [choice[name] for name in ("start", "teacher", "error", "step")] == [1, 0.7, 0.5, 2]
+    figures = [choice[name] for name in ("start", "teacher", "error", "step")]
+    assert figures == pytest.approx([1, 0.7, 0.5, 2])
     assert Path("runs/frames/weights.safetensors").read_bytes() == kept
 
 
 def test_the_start_is_refined_if_that_beats_every_step(cli, monkeypatch):
     save_frames(Path("clip"), 2)
-    errors = iter([[1.0, 0.6], [0.7], *[[0.9, 0.7]] * 3])  # Plain and refined, or the teacher's.
-    monkeypatch.setattr(BestCheckpoint, "_errors", lambda *_: next(errors))
+    miss_by(monkeypatch, 0.7, lambda step, refined: ((0.9, 0.7) if step else (1, 0.6))[refined])
     choice = cli(*ADAPT, "--json").json["selection"]
-    assert [choice[name] for name in ("start", "error", "step", "refine")] == [1, 0.6, 0, True]
+    assert [choice[name] for name in ("start", "error", "step")] == pytest.approx([1, 0.6, 0])
+    assert choice["refine"]
 
 
 def test_a_guided_network_learns_from_truth_with_and_without_its_start(cli):
@@ -375,9 +393,13 @@ def test_the_teacher_leaves_threads_as_they_were(cli, scenes):
         return torch.get_num_threads(), {one for one in threading.enumerate() if not one.daemon}
 
     before = running()
-    options = "--teacher", "filterflow", "--workers", 2, "--threads", 2, "--set=data.known_motion=0"
+    options = "--teacher", "filterflow", "--workers", 2, "--threads", 2
     assert cli(*having(scenes, *options)).code == 0
     assert running() == before
+
+
+def test_the_teacher_hands_over_to_the_photometric_loss(cli, scenes):
+    assert cli(*scenes, "--teacher=filterflow", "--set=data.known_motion=0").code == 0
     terms = [line.keys() & {"teacher", "census"} for line in records(RUN, "train")]
     assert terms[:3] == [{"teacher"}, {"teacher", "census"}, {"census"}]
 

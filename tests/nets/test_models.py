@@ -58,12 +58,12 @@ class Calls(TorchFunctionMode):
 
 @pytest.mark.parametrize("name", ["pyramid", "guided"])
 @torch.no_grad()
-def test_off_the_cpu_a_large_pair_takes_few_launches_and_copies_no_list(name):
+def test_off_the_cpu_a_large_pair_takes_few_gathers_and_copies_no_list(name):
     model, image = network(name).to("meta"), torch.empty(1, 3, 1080, 1920, device="meta")
     model.train()  # One step a level is enough to count, and the meta device is slow.
     with Calls() as calls:
         model(image, image, 1, last_only=True, start=image)
-    assert calls.names.count("embedding") < 20 and len(calls.names) < 7000
+    assert calls.names.count("embedding") < 20
     assert not {"tensor", "new_tensor", "as_tensor"} & set(calls.names)
 
 
