@@ -310,23 +310,31 @@ def write(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.none(array, index, vector), lower) if fits else None
 
 
-def _edge_reader(module: Any, kind: Any, row: Any, intp: Any) -> Any:
-    """The slow path of `load`, kept out of line so that kernels stay small."""
-    name = f"flowkit_load_edge_{kind.element.intrinsic_name}"
-    if name in module.globals:
-        return module.globals[name]
-    function = ir.Function(module, ir.FunctionType(kind, [row.type, intp, intp]), name)
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    builder = ir.IRBuilder(function.append_basic_block())
-    start, x, width = function.args
-    vector = kind(None)
-    for lane in range(LANES):
-        column = _clamp(builder, builder.add(x, intp(lane)), width)
-        value = builder.load(builder.gep(start, [column]))
-        vector = builder.insert_element(vector, value, _I32(lane))
-    builder.ret(vector)
-    return function
+def _masked(builder: Any, address: Any, mask: Any, value: Any, *, storing: bool = False) -> Any:
+    """Store the lanes of `value` that are set in `mask`, or load them over it."""
+    kind, pointer = value.type, builder.bitcast(address, value.type.as_pointer())
+    args = (value, pointer, _I32(1), mask) if storing else (pointer, _I32(1), mask, value)
+    signature = ir.FunctionType(ir.VoidType() if storing else kind, [arg.type for arg in args])
+    way = "store" if storing else "load"
+    name = f"llvm.masked.{way}.v{kind.count}{kind.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _lanes_below(builder: Any, limit: Any, count: int) -> Any:
+    limits = _splat(builder, builder.trunc(limit, _I32), count)
+    return builder.icmp_signed("<", limits.type(list(range(count))), limits)
+
+
+def _at_edge(builder: Any, row: Any, x: Any, width: Any) -> Any:
+    """What `load` gives where some lanes lie beyond the row."""
+    start, one = x.type(0), x.type(1)
+    before, within = (_lanes_below(builder, builder.sub(end, x), LANES) for end in (start, width))
+    first, last = (
+        _splat(builder, builder.load(builder.gep(row, [column])), LANES)
+        for column in (start, builder.sub(width, one))
+    )
+    edges = builder.select(before, first, last)
+    return _masked(builder, builder.gep(row, [x]), builder.xor(before, within), edges)
 
 
 @intrinsic
@@ -345,8 +353,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
             with inside:
                 builder.store(_move(builder, builder.gep(row, [x]), kind), slot)
             with edge:
-                reader = _edge_reader(builder.module, kind, row, x.type)
-                builder.store(builder.call(reader, [row, x, width]), slot)
+                builder.store(_at_edge(builder, row, x, width), slot)
         return builder.load(slot)
 
     return (result(array, index), lower) if _indexable(array, index) else None
@@ -364,9 +371,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         with builder.if_else(fits, likely=True) as (whole, part):
             with whole:
                 _move(builder, address, value.type, value)
-            with part, cgutils.for_range(builder, room) as loop:
-                lane = builder.extract_element(value, loop.index)
-                builder.store(lane, builder.gep(address, [loop.index]))
+            with part:
+                mask = _lanes_below(builder, room, vector.count)
+                _masked(builder, address, mask, value, storing=True)
 
     fits = _indexable(array, index) and array.dtype == vector.dtype
     return (types.none(array, index, vector), lower) if fits else None

@@ -69,14 +69,14 @@ class Scale:
         """Span the field's values, apart from a few that lie far beyond the rest."""
         values, valid = magnitude(field) if field.ndim == 3 else field, known(field)
         values = values.flatten() if valid.all() else values[valid]
-        least, most = (float(values.min()), float(values.max())) if values.size else (0, 0)
+        least, most = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
         if least == most == 0:
             return cls(0, 1)
         tail = max(values.size // 500, min(10, values.size // 50))
         values.partition(-1 - tail)
         high = float(values[-1 - tail])
         if field.ndim == 3:
-            least = low = 0
+            least = low = 0.0
         else:
             low = float(np.partition(values, tail)[tail])
         radius = (high - low) / 2 or abs(high) / 2 or np.inf
