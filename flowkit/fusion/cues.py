@@ -93,6 +93,18 @@ def refuted(cues: Cues, workers: Workers) -> np.ndarray:
     return (votes > 0).repeat(CELL, 1).repeat(CELL, 2)[:, : sure.shape[1], : sure.shape[2]]
 
 
+def overruled(cues: Cues, workers: Workers) -> np.ndarray:
+    """(h, w) bool: around where the best flow plainly misfits, and a far one fits and returns.
+
+    A small object that the best flow lost with confidence is too rare in training to be learned.
+    """
+    residual, miss, apart, returning = (cues.cells[..., k] for k in (0, 2, 3, 8))
+    plainly = (residual < residual[0] / 2) & (residual[0] > 1)
+    proven = plainly & (apart > _FAR) & (miss < _FAR / 2) & (returning > 0.8)
+    # This takes a few cells together, and then reaches a cell beyond them.
+    return blurred(proven.any(axis=0, keepdims=True).astype(np.float32), 1.0, workers)[0] > 0.2
+
+
 def cell_means(planes: np.ndarray, workers: Workers) -> np.ndarray:
     """(C, h, w) from (C, H, W) planes, whose edge repeats to fill the last cells."""
     out = np.empty((len(planes), *(-(-side // CELL) for side in planes.shape[1:])), np.float32)

@@ -9,7 +9,7 @@ import torch
 
 from flowkit.fusion.candidates import with_derived
 from flowkit.fusion.chooser import Chooser, by_pixel
-from flowkit.fusion.cues import Candidates, measured, refuted
+from flowkit.fusion.cues import Candidates, measured, overruled, refuted
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import doubled, halved
 from flowkit.nets.guided.model import MOST_PIXELS
@@ -18,7 +18,9 @@ CHOOSER_WEIGHTS = Path(__file__).with_name("chooser.safetensors")
 _LEAST_WEIGHT = 0.02
 """Taken off every weight, since a trace of a vector that is far off would spoil the blend."""
 _VETO = 100.0
-"""Taken off the score of a refuted flow: more than any score's range."""
+"""Taken off the score of a refuted flow: more than any score's range.
+
+Where the best flow is overruled, each pixel's residual counts this much."""
 
 
 def joined(given: Candidates, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -45,8 +47,11 @@ def _judged(given: Candidates, covered: np.ndarray, workers: Workers) -> np.ndar
     """(K + 1, H, W): each flow's weight, and then the chooser's confidence."""
     cues = measured(given, covered, workers)
     pixels, cells, shared, vetoed = map(torch.from_numpy, (*cues, refuted(cues, workers)))
+    by_residual = torch.from_numpy(overruled(cues, workers))
+    vetoed &= ~by_residual
     # Candidates see each other's cues, so those of nonsense would sway the rest.
     scores, gains = _chooser()(torch.where(vetoed[..., None], cells[:1], cells), shared)
+    gains[0, 0] -= _VETO * by_residual
     opinions = torch.from_numpy(given.confidences)
     _, weights, sure = by_pixel(scores - _VETO * vetoed, gains, pixels, opinions)
     weights = (weights - _LEAST_WEIGHT).relu_()

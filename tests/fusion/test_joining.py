@@ -10,6 +10,9 @@ from scipy import ndimage
 from benchmarks.hard_pairs import hard_pair, outcome
 from flowkit import FlowNetwork, InputError
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
+from flowkit.fusion.cues import Candidates
+from flowkit.fusion.joining import joined
+from flowkit.imageops.jit import Workers
 from flowkit.nets.settings import Inference
 from flowkit.nets.weights.files import save_weights
 from tests.nets.examples import network, scene
@@ -107,3 +110,20 @@ def test_small_fast_objects_that_the_solver_finds_are_kept():
     outcomes = [outcome(hard_pair("ball", seed), bundled(), "flow") for seed in range(6)]
     assert sum(right for right, _ in outcomes) >= 5
     assert all(right or confidence < 0.5 for right, confidence in outcomes)
+
+
+def test_an_object_that_the_best_flow_lost_with_confidence_is_restored():
+    ground = np.moveaxis(scene(140, 200).first, 2, 0).astype(np.float32)
+    first, second = ground[..., 1:].copy(), ground[..., :-1].copy()
+    before, after = np.s_[:, 40:64, 50:74], np.s_[:, 50:74, 110:134]
+    first[before] = second[after] = 255 - ground[:, 100:124, 10:34]
+    flows, sure = np.zeros((2, 2, 140, 199), np.float32), np.ones((2, 140, 199), np.float32)
+    flows[:, 0] = 1
+    backward = np.concatenate([-flows[0], sure[:1]])
+    flows[1][before] = np.reshape((60, 10), (2, 1, 1))
+    backward[:2][after] = -flows[1][before]
+    with Workers(1) as workers:
+        flow, _ = joined(Candidates(first, second, flows, sure, backward), workers)
+    error = np.hypot(*(flow - flows[1]))
+    # The rim of one pixel, a sixth of the object, is blurred with the ground.
+    assert np.mean(error[before[1:]] < 1) > 5 / 6 and np.mean(error < 1) > 0.995
