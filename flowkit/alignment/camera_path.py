@@ -109,6 +109,9 @@ def _fitted(
     def median(values: np.ndarray) -> np.ndarray:
         return np.quantile(values, 0.5, axis=0, weights=votes, method="inverted_cdf")
 
+    # What is fixed to the camera has no noise or parallax, so even a minority of it would win.
+    speeds = np.square(flow).sum(axis=1) + 1e-12
+    votes *= speeds / (speeds + median(speeds) / 25)
     fitted = median(flow)
     for stiffness in _STIFFNESS:
         misses = np.square(flow - fitted).sum(axis=1)

@@ -1,5 +1,6 @@
 import struct
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -179,6 +180,16 @@ def test_a_panel_does_not_take_over_while_the_camera_rests():
     frames[..., :50] = texture(1)[:144, :50]
     centres = align(frames, to="smooth", threads=1).transforms.matrices @ [95.5, 71.5, 1]
     assert np.abs(np.diff(centres[:, :2] + jolts[..., 0, 0], 2, axis=0)).max() < 0.4
+
+
+def test_a_large_panel_does_not_outvote_a_scene_with_parallax():
+    jolts = np.random.default_rng(0).normal(0, 2, (12, 2, 1, 1))
+    frames = filmed(GRID + jolts * (0.3 + GRID[1] / 100))
+    frames[..., :90] = texture(1)[:144, :90]
+    source = (SimpleNamespace(time=0, image=frame.copy) for frame in frames)
+    path = tracked(source, np.array([4 / 3, 1]), None, 1)
+    steps = np.array(path.meshes)[1:, :, 3, 5] * 72
+    assert np.abs(steps - np.diff(jolts[..., 0, 0], axis=0) * 1.015).max() < 0.3
 
 
 @pytest.mark.parametrize("max_zoom", [1, 1.01, 1.08])
