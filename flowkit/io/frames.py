@@ -25,7 +25,7 @@ from flowkit.io.pixels import scaled_size, shrunk
 from flowkit.io.selection import FrameSelection
 from flowkit.io.series import Series, as_given, one_series, shot_pairs
 from flowkit.io.stacks import Stack, is_stack, set_files
-from flowkit.io.video import Video, is_video, is_video_name
+from flowkit.io.video import ANIMATION_SUFFIXES, Video, is_video, is_video_name
 
 _DIGESTED_BYTES = 2**20
 """Fixed by the records that hold such a digest."""
@@ -331,7 +331,9 @@ def kind_of_sequence(path: Path) -> Literal["folder", "video", "stack"]:
         return "folder"
     if is_stack(path):
         return "stack"
-    if not is_video_name(path) and is_image_name(path) and not is_video(path):
+    if is_video_name(path) and path.suffix.lower() not in ANIMATION_SUFFIXES:
+        return "video"  # Without loading Pillow's plugins.
+    if is_image_name(path) and not is_video(path):
         raise InputError(f"{path}: it is one image; give two, a folder of frames or a video")
     return "video"
 
