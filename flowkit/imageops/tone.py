@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 1500
+_FEWEST_SAMPLES, _MOST_SAMPLES = 100, 4000
 """Matches: fewer give no sound gain, and more give no better one."""
 _LEAST_SPREAD = 0.005
 """Of the range. A channel that varies less keeps a gain near one."""
