@@ -1,5 +1,6 @@
 """`FilterFlow`: arrays in, an `Estimate` out, for every mode and preset."""
 
+import math
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -20,6 +21,9 @@ from flowkit.filterflow.settings import Preset, Settings
 from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import interleaved
 from flowkit.results.modes import MODES
+
+_LEAST_SHARED = 45_000
+"""Solved pixels. With fewer, handing rows to a second thread costs more than it saves."""
 
 
 class FilterFlow:
@@ -138,7 +142,7 @@ class FilterFlow:
         InputError
             If an array has the wrong shape or type.
         """
-        with Workers(self.threads) as workers:
+        with Workers(self._useful_threads(first)) as workers:
             job = self._job(first, second, init, ignore, workers)
             return self._finished(job, self._solve(job))
 
@@ -221,6 +225,14 @@ class FilterFlow:
             refined, occluded = refine_flow(job)
             flow = interleaved(refined, workers)
         return FilterEstimate(flow, occluded=occluded, second_shape=job.second.shape[1:])
+
+    def _useful_threads(self, image: np.ndarray) -> int:
+        settings = self.settings
+        if settings.mode != "flow" or settings.paper or settings.lighting:
+            return self.threads
+        pixels = math.prod(getattr(image, "shape", ())[:2])
+        solved = pixels >> 2 * FLOW_PRESETS[settings.preset].skipped_levels
+        return self.threads if solved >= _LEAST_SHARED else 1
 
     def _job(
         self,

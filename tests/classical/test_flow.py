@@ -54,7 +54,7 @@ def test_occlusion_is_reported():
 @pytest.mark.parametrize("mode", ["flow", "stereo", "affine"])
 @presets
 def test_any_thread_count_gives_the_same_result(mode, preset):
-    pair = shifted_pair(-9.3, 0.2, (400, 300), (50, 50))
+    pair = shifted_pair(-9.3, 0.2, (430, 430), (30, 30))
     one, *others = (FilterFlow(mode, preset, threads).estimate(*pair) for threads in (1, 2, 7))
     for other in others:
         np.testing.assert_array_equal(one.flow, other.flow)
