@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
-from torch.fx import config as fx_config
 
 from flowkit.core.errors import InputError, RunError
 from flowkit.core.limits import MIN_SIDE
@@ -91,9 +90,8 @@ def _traced(
     module: FlowModule, tensors: tuple[torch.Tensor, ...], names: list[str], progress: Progress
 ) -> bytes:
     """The exporter's remarks are about its own workings, so they are kept from the user."""
-    before = logging.root.manager.disable, fx_config.do_not_emit_stack_traces
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
-    fx_config.do_not_emit_stack_traces = True  # They are slow to record, and are dropped below.
     try:
         with warnings.catch_warnings(action="ignore"):
             graph = torch.export.export(module, tensors)
@@ -107,8 +105,7 @@ def _traced(
                 optimize=False,  # It is slow, and runtimes fold constants anyway.
             )
     finally:
-        logging.disable(before[0])
-        fx_config.do_not_emit_stack_traces = before[1]
+        logging.disable(before)
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # They may hold this machine's paths.
