@@ -138,3 +138,7 @@ class Workers:
             return first(), second()
         other = self._pool.submit(second)
         return first(), second() if other.cancel() else other.result()
+
+
+SERIAL = Workers(1)
+"""For work that is too small to share, or already on a thread of its own."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flowkit.core.samples import Plane
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import SERIAL, helper, kernel
 from flowkit.imageops.planes import blurred, doubled, pyramid
 from flowkit.imageops.simd import pick, read, where, write
 from flowkit.imageops.warping import Warp
@@ -20,7 +20,6 @@ _MOST_GAIN = 2.0
 """Of fine detail. Averaging two frames halves its energy, and resampling can halve it again."""
 _LIFT = 1e-3
 """A share of the brightness that is too small to see as flicker."""
-_SERIAL = Workers(1)
 
 
 def blended(
@@ -55,7 +54,7 @@ def blended(
         detail, found = _detail(values[None] / unit)
         gain = np.sqrt(np.fmin(np.fmax(wanted / (found + 1e-30), 1), _MOST_GAIN**2)) - 1
         for shape in ((len(a) + 1) // 2, (a.shape[1] + 1) // 2), a.shape:
-            gain = doubled(gain, shape, _SERIAL)
+            gain = doubled(gain, shape, SERIAL)
         values += 1.7 * unit * detail[0] * gain[0]  # The band passes 1 / 1.7 of itself.
     # Ringing must not leave the data's range, nor brighten sparse photon counts by being cut off.
     light = float(np.fmax(values - low, 0).sum())
@@ -81,9 +80,9 @@ def _moved(pair: np.ndarray, layers: np.ndarray, across: float, down: float) -> 
 def _detail(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The finest band, and its local energy at a quarter of the size."""
     planes = planes.astype(np.float32, copy=False)
-    band = planes - blurred(planes, 0.6, _SERIAL)
+    band = planes - blurred(planes, 0.6, SERIAL)
     band[np.isnan(band)] = 0
-    return band, blurred(pyramid(band * band, 3, _SERIAL)[2], 1.5, _SERIAL)
+    return band, blurred(pyramid(band * band, 3, SERIAL)[2], 1.5, SERIAL)
 
 
 def _nearest(first: Plane, second: Plane, layer: np.ndarray, cell: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowkit.core.pairs import checked_pair, luma
 from flowkit.core.types import Estimate
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import SERIAL, helper, kernel
 from flowkit.imageops.planes import blurred, closest_marked, doubled, halved, planes_of, pyramid
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.simd import pick, read, total, write
@@ -31,7 +31,6 @@ _STROKE, _UNCHANGED = 0.04, 0.035
 _U, _V, _BEND_X, _BEND_Y, _DOUBT, _FRONT, _COUNT, _WEIGHT = range(8)
 """A cell's values: its flow from the first image to the second, half of its acceleration, how
 likely the flow is wrong, the odds that it passes in front, 1, and its weight in splatting."""
-_SERIAL = Workers(1)
 
 
 class PairMotion:
@@ -41,9 +40,9 @@ class PairMotion:
         self, first: np.ndarray, second: np.ndarray, *estimates: Estimate, cell: int = 2
     ) -> None:
         def reduced(planes: np.ndarray) -> np.ndarray:
-            return pyramid(np.ascontiguousarray(planes, "f4"), cell.bit_length(), _SERIAL)[-1]
+            return pyramid(np.ascontiguousarray(planes, "f4"), cell.bit_length(), SERIAL)[-1]
 
-        planes = planes_of(*checked_pair(first, second), _SERIAL)[:2]
+        planes = planes_of(*checked_pair(first, second), SERIAL)[:2]
         images = list(map(reduced, planes))
         flows = [reduced(one.flow.transpose(2, 0, 1)) / cell for one in estimates]
         self.cell = cell
@@ -51,7 +50,7 @@ class PairMotion:
         self.overlay = _overlay(np.array(list(map(luma, planes))), flows[0], cell)
         """(H, W) bool: subtitles and logos. None if there are none."""
         if self.overlay is not None:  # An overlay holds back the flow around it.
-            clear = blurred(reduced(self.overlay[None]), 4 / cell, _SERIAL)[0] < 0.1
+            clear = blurred(reduced(self.overlay[None]), 4 / cell, SERIAL)[0] < 0.1
             flows = [flow.reshape(2, -1).take(closest_marked(clear), axis=1) for flow in flows]
         self._flows, (_, height, width) = flows, flows[0].shape
         self._colours = np.zeros((2, height + 1, width + 1, 4), np.float32)
@@ -67,8 +66,8 @@ class PairMotion:
                 cells[_DOUBT] = np.maximum(doubt - np.median(doubt[::8, ::8]), 0) ** 2
             # What moves against its surroundings is the smaller thing, and so likely the nearer.
             apart = 1 + np.abs(flow - _surroundings(flow)).sum(axis=0) * (cell / 2)
-            mismatch = np.abs(image - Sampler(images[1 - side], _SERIAL).warp(flow))
-            mismatch = blurred(mismatch, 2 / cell, _SERIAL).mean(axis=0) + _NOISE
+            mismatch = np.abs(image - Sampler(images[1 - side], SERIAL).warp(flow))
+            mismatch = blurred(mismatch, 2 / cell, SERIAL).mean(axis=0) + _NOISE
             cells[_FRONT], cells[_WEIGHT] = apart**0.5, np.square(apart**2 / mismatch)
 
     def bend(self, *neighbours: "tuple[PairMotion, float] | None") -> None:
@@ -84,7 +83,7 @@ class PairMotion:
                 sure = _returns(own, self._flows[1 - side]) * _returns(outward, other._flows[side])
                 halves[side] = (outward / duration + own) * (sure / (1 + duration))
         for side, flow in enumerate(self._flows):
-            both = halves[side] + Sampler(halves[1 - side], _SERIAL).warp(flow)
+            both = halves[side] + Sampler(halves[1 - side], SERIAL).warp(flow)
             # No path turns back within the pair, so what has stopped does not overshoot.
             both *= np.minimum(np.hypot(*flow) / (np.hypot(*both) + 1e-6), 0.5)
             self._cells[side, ..., _BEND_X], self._cells[side, ..., _BEND_Y] = both
@@ -104,9 +103,7 @@ class PairMotion:
         offsets = np.rint(_OFFSETS * scale).astype(np.int64)
         costs = np.empty((len(offsets), height, width), np.float32)
         _compare(self._colours, splats, offsets, time, costs)
-        costs = blurred(costs, 1.6 / self.cell, _SERIAL) + blurred(
-            costs / 2, 8 / self.cell, _SERIAL
-        )
+        costs = blurred(costs, 1.6 / self.cell, SERIAL) + blurred(costs / 2, 8 / self.cell, SERIAL)
         layers = np.zeros((_LAYERS, height, width, 8), np.float32)
         _merge(self._cells, splats, offsets, time, costs, layers)
         return layers
@@ -114,38 +111,38 @@ class PairMotion:
 
 def _surroundings(planes: np.ndarray) -> np.ndarray:
     """A blur whose σ is a ninth of the frame's shorter side."""
-    levels = pyramid(planes, max(int(np.log2(min(planes.shape[1:]))) - 3, 1), _SERIAL)
+    levels = pyramid(planes, max(int(np.log2(min(planes.shape[1:]))) - 3, 1), SERIAL)
     planes = levels.pop()
-    planes = blurred(planes, min(planes.shape[1:]) / 9, _SERIAL)
+    planes = blurred(planes, min(planes.shape[1:]) / 9, SERIAL)
     for level in reversed(levels):
-        planes = doubled(planes, level.shape[1:], _SERIAL)
+        planes = doubled(planes, level.shape[1:], SERIAL)
     return planes
 
 
 def _returns(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
     """From 1, where the round trip closes, to 0."""
-    return 1 / (1 + np.square(forward + Sampler(backward, _SERIAL).warp(forward)).sum(axis=0))
+    return 1 / (1 + np.square(forward + Sampler(backward, SERIAL).warp(forward)).sum(axis=0))
 
 
 def _overlay(pair: np.ndarray, flow: np.ndarray, cell: int) -> np.ndarray | None:
     """Strokes that stay as they are, while much around them moves in a way that would show."""
     moving = np.abs(flow).sum(axis=0, keepdims=True) > 1.5 / cell
     around = _surroundings(np.concatenate([flow * moving, moving]))
-    one, other = detail = pair - blurred(pair, 1.5, _SERIAL)
-    products = halved(np.array([one * other, one * one + other * other]), _SERIAL)
-    shared, energy = blurred(products, 1.2, _SERIAL)
-    around = around if cell == 2 else doubled(around, shared.shape, _SERIAL)
+    one, other = detail = pair - blurred(pair, 1.5, SERIAL)
+    products = halved(np.array([one * other, one * one + other * other]), SERIAL)
+    shared, energy = blurred(products, 1.2, SERIAL)
+    around = around if cell == 2 else doubled(around, shared.shape, SERIAL)
     still = (shared > 0.3 * energy + _STROKE**2) & (around[2] > 0.25)
     if not still.any():
         return None
-    along = doubled(around[:2] / (around[2] + 1e-3), one.shape, _SERIAL, float(cell))
-    carried = halved(one * Sampler(detail[1:], _SERIAL).warp(along), _SERIAL)
-    still &= blurred(carried, 1.2, _SERIAL)[0] < 0.7 * shared
-    near = doubled(blurred(still[None].astype("f4"), 2.0, _SERIAL), one.shape, _SERIAL) > 0.2
+    along = doubled(around[:2] / (around[2] + 1e-3), one.shape, SERIAL, float(cell))
+    carried = halved(one * Sampler(detail[1:], SERIAL).warp(along), SERIAL)
+    still &= blurred(carried, 1.2, SERIAL)[0] < 0.7 * shared
+    near = doubled(blurred(still[None].astype("f4"), 2.0, SERIAL), one.shape, SERIAL) > 0.2
     if not near.any():
         return None
     strokes = near & (np.abs(pair[0] - pair[1]) < _UNCHANGED + 0.3 * np.minimum(*np.abs(detail)))
-    overlay = blurred(strokes.astype(np.float32), 0.8, _SERIAL)[0] > 0.15
+    overlay = blurred(strokes.astype(np.float32), 0.8, SERIAL)[0] > 0.15
     return overlay if 0 < overlay.mean() < 0.5 else None
 
 

@@ -15,7 +15,7 @@ from flowkit.core.fields import lands_inside, magnitude
 from flowkit.core.pairs import checked_pair
 from flowkit.core.types import Estimator
 from flowkit.imageops.geometry import robust_matrix
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import SERIAL, kernel
 from flowkit.imageops.planes import halved
 from flowkit.imageops.warping import warped
 from flowkit.tracking.hidden import guessed
@@ -42,7 +42,6 @@ _STATE = np.dtype(
         ("ends", "f4"),  # The step after which it is dropped, unless it is seen again.
     ]
 )
-_SERIAL = Workers(1)
 
 
 class Sightings(NamedTuple):
@@ -120,7 +119,7 @@ class Tracker:
     def advance(self, image: np.ndarray) -> None:
         """Follow the points into the next frame."""
         image = checked_pair(image, self._kept[-1].image if self._kept else image)[0]
-        small = halved(image.transpose(2, 0, 1).astype("f4", order="C"), _SERIAL)
+        small = halved(image.transpose(2, 0, 1).astype("f4", order="C"), SERIAL)
         small = np.ascontiguousarray(small.transpose(1, 2, 0))
         small[np.isinf(small)] = np.nan
         if not len(self):
@@ -188,7 +187,7 @@ class Tracker:
             shift = np.median(now.positions[chosen] - start @ linear.T, axis=0)
             matrix = np.c_[linear, (shift + (linear.sum(axis=1) - 1) * (scale - 1) / 2) / scale]
             second = np.dstack(
-                [warped(band, matrix, _SERIAL, fill=None) for band in np.moveaxis(second, 2, 0)]
+                [warped(band, matrix, SERIAL, fill=None) for band in np.moveaxis(second, 2, 0)]
             )
         else:
             linear = np.eye(2)
