@@ -16,7 +16,7 @@ from benchmarks.warps import PHOTOS, about_centre, grey_photo, spots
 
 PATTERNS = ("offsets", "dust", "fringes", "overlay", "hot pixels")
 HARD = (*PATTERNS, "lattice", "dark start", "soft start")
-KINDS = ("clean", *HARD, "still", "object", "changing", "scroll", "focus")
+KINDS = ("clean", *HARD, "still", "object", "changing", "scroll", "focus", "crossing")
 _MARGIN = 96
 """Pixels of scene around the first frame's view."""
 
@@ -45,7 +45,7 @@ def hard_stack(kind: str, seed: int) -> Stack:
     if kind == "changing":
         later = _views(_specimen(rng, wide), poses, shape)
         light += later * np.linspace(0, rng.uniform(0.3, 1), count)[:, None, None]
-    elif kind == "object":
+    elif kind in ("object", "crossing"):
         _cross(rng, light)
     elif kind.endswith("start"):
         good = int(rng.integers(1, 4))

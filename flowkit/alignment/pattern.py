@@ -90,7 +90,7 @@ class FixedPattern:
 
 
 def one_layer_fits(band: Band, poses: np.ndarray) -> bool:
-    """Whether the poses leave mere noise, or explain most changes and disturb nothing still."""
+    """Whether the poses leave mere noise, or explain a wide area and disturb nothing still."""
     if band.masked.all():
         return True
     model = band.model(poses)
@@ -98,13 +98,14 @@ def one_layer_fits(band: Band, poses: np.ndarray) -> bool:
     variance, changes = local_variance(residuals), model.changes
     if variance.max() < 1e-4:
         return True
-    followed = (changes > _CLEARLY**2 * variance)[changes >= np.quantile(changes, 0.75)].mean()
+    # By area, since the strongest changes may be those of an object with a motion of its own.
+    followed = (changes > _CLEARLY * variance).mean()
     disturbed = (variance > _CLEARLY * changes).mean()
     # Whatever its spectrum, noise does not correlate from one frame to another.
     rows = residuals.reshape(len(poses), -1)
     rows = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20)
     structure = np.linalg.eigvalsh(rows @ rows.T)[-1] * (1 - 1 / len(poses))
-    return bool((followed > 0.5 and disturbed < 0.002) or structure < 1.3)
+    return bool((followed > 1 / 3 and disturbed < 0.002) or structure < 1.3)
 
 
 def second_layer(

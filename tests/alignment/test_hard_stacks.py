@@ -33,6 +33,7 @@ def behind_a_pattern(count):
         ("soft start", 0),
         ("still", 6),
         ("object", 7),
+        ("crossing", 22),
         ("changing", 9),
         ("scroll", 3),
         ("scroll", 10),
