@@ -1,7 +1,7 @@
 """Choosing where a network runs, and in which precision."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, cast, get_args
 
 import torch
@@ -69,4 +69,13 @@ def using_threads(threads: int | None) -> Iterator[None]:
 
 def full_precision(tensor: torch.Tensor) -> AbstractContextManager[object]:
     """Suspend mixed precision, for geometry: 16 bits cannot hold a sub-pixel position."""
-    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
+    kind = "cpu" if tensor.is_meta else tensor.device.type
+    # An exporter rewrites its whole graph for each such region, even one that changes nothing.
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+@contextmanager
+def measuring(tensor: torch.Tensor) -> Iterator[None]:
+    """For evidence that has nothing to learn: in full precision, and without gradients."""
+    with torch.no_grad() if torch.is_grad_enabled() else nullcontext(), full_precision(tensor):
+        yield

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowkit.nets.devices import full_precision
+from flowkit.nets.devices import measuring
 from flowkit.nets.pyramid.matching import STRIDE, LucasKanade
 
 _BLOCK = 2
@@ -21,7 +21,7 @@ _DAMPING, _NOISE_DAMPING = 0.2, 4.0
 
 def detail(alignment: LucasKanade, flow: Tensor, controls: Tensor) -> Tensor:
     """What to add to the (B, 2, H, W) `flow`, in pixels."""
-    with torch.no_grad(), full_precision(flow):
+    with measuring(flow):
         places = torch.addcmul(alignment.pixels, flow, 2 / STRIDE / alignment.size)
         inside = (places.abs().amax(1, keepdim=True).neg_().add_(1) * flow.shape[3]).clamp_(0, 1)
         mismatch, (x, y) = alignment.mismatch(places) * inside, alignment.gradient.split(1, 1)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from flowkit.nets.devices import full_precision
+from flowkit.nets.devices import measuring
 from flowkit.nets.guided import search
 from flowkit.nets.guided.steps import WIDTH, FlowChoice, GuidedEncoder, GuidedStep
 from flowkit.nets.guided.upsampler import Upsampler
@@ -96,13 +96,12 @@ class GuidedModel(FlowModel):
         self.step.compile(backend=backend)
 
 
-@torch.no_grad()
 def _own_start(images: Tensor, both: bool) -> Tensor:
     """The global match of standardised images, at their size."""
     grey, scale = _halved(images.mean(1, keepdim=True)), 2
     while grey[0].numel() > search.MOST_PIXELS:
         grey, scale = _halved(grey), 2 * scale
-    with full_precision(grey):
+    with measuring(grey):
         flow, confidence = search.global_start(grey, both).split(2, 1)
         return _enlarged(torch.cat([scale * flow, confidence], 1), scale, images.shape[2:])
 

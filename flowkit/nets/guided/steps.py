@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowkit.nets.devices import full_precision
+from flowkit.nets.devices import full_precision, measuring
 from flowkit.nets.guided.evidence import Grid, around, fitted_plane, local_correlation, log_length
 from flowkit.nets.pyramid.matching import (
     NEIGHBOURS,
@@ -108,7 +108,7 @@ class FlowChoice(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """`start` holds each cell's mean flow, mean confidence and roughness."""
         offered, trust = start.split(2, 1)
-        with torch.no_grad(), full_precision(flow):
+        with measuring(flow):
             scores = level.grid.scores(level.source, level.target, torch.stack([flow, offered], 2))
             (step, mismatch), (_, own_mismatch) = map(level.alignment, (offered, flow))
             distance = log_length(offered - flow, _SMALL_MOTION)
@@ -137,7 +137,7 @@ class GuidedStep(nn.Module):
 
     def forward(self, level: GuidedLevel, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         grid = level.grid
-        with torch.no_grad(), full_precision(flow):
+        with measuring(flow):
             present = grid.absent == 0
             differences = (around(flow) - flow[:, :, None]).mul_(present)
             candidates = differences + flow[:, :, None]

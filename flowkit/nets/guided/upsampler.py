@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from flowkit.nets.devices import full_precision
+from flowkit.nets.devices import measuring
 from flowkit.nets.guided.detail import CONTROLS, detail
 from flowkit.nets.guided.evidence import adjacent, log_length
 from flowkit.nets.guided.steps import (
@@ -54,7 +54,7 @@ class Upsampler(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Full-size flow from the cells' `flow` in pixels, and the logit of its confidence."""
         cells, state = adjacent(flow), hidden.to(level.context.dtype) + level.context
-        with torch.no_grad(), full_precision(flow):
+        with measuring(flow):
             pixels = _Pixels(*frames)
             mismatch = torch.stack([pixels.mismatch(one[:, :, None]) for one in cells.unbind(2)], 1)
             contrast = pixels.contrast_with_cells()
@@ -80,7 +80,7 @@ class Upsampler(nn.Module):
         moments = torch.cat([offsets, offsets.detach().square().sum(1, keepdim=True)], 1)
         u, v, squares = ((weights * part[:, :, None]).sum(1) for part in moments.unbind(1))
         fine = torch.stack([u, v], 1) + flow[:, :, None]
-        with torch.no_grad():
+        with measuring(flow):
             spread = (1 + (squares - u * u - v * v).clamp(min=0) / _SMALL_MOTION**2).log() / 2
             gap = trust if start is None else log_length(offered - fine, _SMALL_MOTION)[:, 0]
             advantage = (weights * mismatch).sum(1) - offered_mismatch
