@@ -95,7 +95,7 @@ def _traced(
     try:
         with warnings.catch_warnings(action="ignore"):
             graph = torch.export.export(module, tensors)
-            progress("Converting to ONNX, which takes twice as long as tracing", 0, 1)
+            progress("Converting to ONNX, which takes longer than tracing", 0, 1)
             program = torch.onnx.export(
                 graph,
                 input_names=names,

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from flowkit.nets.guided.detail import CONTROLS, detail
-from flowkit.nets.guided.evidence import Grid, around, fitted_plane, local_correlation
+from flowkit.nets.guided.evidence import Grid
 from flowkit.nets.pyramid.matching import NEIGHBOURS, RADIUS, LucasKanade, neighbour_offsets
 
 HEIGHT, WIDTH = 19, 23
@@ -14,10 +14,10 @@ GRID = Grid(torch.empty(1, 1, HEIGHT, WIDTH))
 
 def test_neighbours_lie_at_their_offsets_and_are_absent_outside():
     assert neighbour_offsets(torch.device("cpu")).tolist() == list(map(list, NEIGHBOURS))
-    assert (around(GRID.positions[None])[0, :, :, 9, 9].T - 9).tolist() == list(
+    assert (GRID.around(GRID.grid[None])[0, :, :, 9, 9].T - 9).tolist() == list(
         map(list, NEIGHBOURS)
     )
-    assert (GRID.absent[0, :, 0, 2] < 0).tolist() == [x < -2 or y < 0 for x, y in NEIGHBOURS]
+    assert (GRID.absent[:, 0, 2] < 0).tolist() == [x < -2 or y < 0 for x, y in NEIGHBOURS]
 
 
 def test_tiled_correlation_equals_shifting_the_target():
@@ -26,7 +26,7 @@ def test_tiled_correlation_equals_shifting_the_target():
     padded, steps = F.pad(target, (RADIUS,) * 4), range(2 * RADIUS + 1)
     shifted = [padded[..., y : y + HEIGHT, x : x + WIDTH] for y in steps for x in steps]
     expected = torch.stack([(source * one).sum(1) for one in shifted], 1)
-    torch.testing.assert_close(local_correlation(source, target), expected)
+    torch.testing.assert_close(GRID.correlation(source, target), expected)
 
 
 def test_the_true_shift_scores_one():
@@ -39,11 +39,13 @@ def test_the_true_shift_scores_one():
 
 
 def test_a_plane_is_continued_from_one_side():
-    plane = (0.5 * GRID.positions[0] - 0.2 * GRID.positions[1])[None, None]
+    plane = (0.5 * GRID.grid[0] - 0.2 * GRID.grid[1])[None, None]
     weights = torch.tensor([x < 0 for x, _ in NEIGHBOURS]).view(1, -1, 1, 1) / 9
     weights = weights.expand(-1, -1, HEIGHT, WIDTH)
     mean, tilted = (
-        (fitted_plane(weights, around(plane), torch.full_like(plane, tilt)) - plane)[0, 0, 9, 9]
+        (GRID.fitted_plane(weights, GRID.around(plane), torch.full_like(plane, tilt)) - plane)[
+            0, 0, 9, 9
+        ]
         for tilt in (0, 1)
     )
     torch.testing.assert_close(mean, torch.tensor(-2.0))
@@ -53,7 +55,7 @@ def test_a_plane_is_continued_from_one_side():
 def test_a_cell_that_lands_on_a_better_match_has_a_rival():
     flow, score = torch.zeros(1, 2, HEIGHT, WIDTH), torch.ones(1, 1, HEIGHT, WIDTH)
     flow[0, 0, 4, 4], score[0, 0, 4, 4] = 3, 0
-    rivalry = GRID.rivalry(flow, score)[0, 0]
+    rivalry = GRID.rivalry(GRID.grid + flow, score)[0, 0]
     assert rivalry[4, 4] > 6
     rivalry[4, 4] = 0
     assert rivalry.abs().max() < 0.01

@@ -7,13 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from flowkit.nets.devices import full_precision, measuring
-from flowkit.nets.guided.evidence import Grid, around, fitted_plane, local_correlation, log_length
+from flowkit.nets.guided.evidence import Grid, log_length
 from flowkit.nets.pyramid.matching import (
     NEIGHBOURS,
     RADIUS,
     STRIDE,
     LucasKanade,
-    expected_offset,
     local_contrast,
 )
 from flowkit.nets.pyramid.model import Residual, directed, unit
@@ -69,13 +68,13 @@ class GuidedEncoder(nn.Module):
         own = directed(x, both)[0]
         context = self.context(own.relu())
         bias = self.depth_bias.view(-1, WIDTH, 1, 1)[min(depth, _TOLD_DEPTHS - 1)]
-        appearance = unit(to_planar(self.appearance, own))
+        appearance, grid = unit(to_planar(self.appearance, own)), Grid(x)
         return GuidedLevel(
-            Grid(x),
+            grid,
             *directed(unit(to_planar(self.features, x)), both),
             LucasKanade(*directed(contrast, both), interpolation="bicubic"),
             context.add_(bias.to(context.dtype)),
-            (around(appearance) * appearance[:, :, None]).sum(1) - 1,
+            (grid.around(appearance) * appearance[:, :, None]).sum(1) * grid.present - 1,
         )
 
 
@@ -109,15 +108,16 @@ class FlowChoice(nn.Module):
         """`start` holds each cell's mean flow, mean confidence and roughness."""
         offered, trust = start.split(2, 1)
         with measuring(flow):
-            scores = level.grid.scores(level.source, level.target, torch.stack([flow, offered], 2))
+            grid, flows = level.grid, torch.stack([flow, offered], 2)
+            scores, landings = grid.scores(level.source, level.target, flows), grid.grid + offered
             (step, mismatch), (_, own_mismatch) = map(level.alignment, (offered, flow))
             distance = log_length(offered - flow, _SMALL_MOTION)
             evidence = [
                 *(2 * scores, 4 * scores.diff(dim=1), 2 * trust, step.clamp(-2, 2)),
                 *(2 * mismatch, 2 * own_mismatch, 8 * (mismatch - own_mismatch)),
                 *(distance / 2, _compressed(offered - flow, distance)),
-                *(level.grid.margin(offered), level.grid.margin(flow)),
-                level.grid.rivalry(offered, scores[:, 1:]).clamp(max=6) / 2,
+                *(grid.margin(landings), grid.margin(grid.grid + flow)),
+                grid.rivalry(landings, scores[:, 1:]).clamp(max=6) / 2,
                 log_length(offered, 1) / 2,
             ]
         hidden, logit = self.decide(evidence, level, hidden)
@@ -138,30 +138,29 @@ class GuidedStep(nn.Module):
     def forward(self, level: GuidedLevel, hidden: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         grid = level.grid
         with measuring(flow):
-            present = grid.absent == 0
-            differences = (around(flow) - flow[:, :, None]).mul_(present)
-            candidates = differences + flow[:, :, None]
-            scores = grid.scores(level.source, level.target, candidates)
-            own, advantages, margin = scores[:, :1], scores - scores[:, :1], grid.margin(flow)
+            own_flow, landings = flow.detach()[:, :, None], grid.grid + flow
+            differences = (grid.around(flow) - own_flow).mul_(grid.present)
+            scores = grid.scores(level.source, level.target, differences + own_flow)
+            advantages, margin = scores - (own := scores[:, :1]), grid.margin(landings)
             alignment, mismatch = level.alignment(flow)
             alignment = alignment.clamp(-2, 2) * (2 * margin).clamp(0, 1)
             distances = log_length(differences, _SMALL_MOTION)
             measured = [
                 *(margin, alignment, 2 * level.alignment.structure, 2 * mismatch),
                 *(2 * advantages, _compressed(differences, distances).flatten(1, 2)),
-                *(grid.rivalry(flow, own).clamp(max=6) / 2, log_length(alignment, 0.05) / 2),
+                *(grid.rivalry(landings, own).clamp(max=6) / 2, log_length(alignment, 0.05) / 2),
             ]
-        warped = grid.sample(level.target, flow.detach()[:, :, None])[:, :, 0]
-        window = local_correlation(level.source, warped)
+        warped = grid.sample(level.target, own_flow)[:, :, 0]
+        window = grid.correlation(level.source, warped)
         chances = (self.log_peak_gain.exp() * window).softmax(1)
-        peak, sharpness = expected_offset(chances), 2 * chances.detach().amax(1, keepdim=True)
+        peak, sharpness = grid.expected_offset(chances), 2 * chances.detach().amax(1, keepdim=True)
         evidence = [window, peak, sharpness, level.affinity, *measured]
         hidden, decisions = self.decide(evidence, level, hidden)
 
         nudge, moves, trust, tilt, gains, choices = decisions.split(self.sizes, 1)
         _, to_alignment, to_peak = (3 * moves).softmax(1).split(1, 1)
         moved = flow + to_alignment * (1.3 / STRIDE * alignment) + to_peak * (peak + nudge)
-        neighbours, trusts = around(torch.cat([moved, trust], 1)).split(2, 1)
+        neighbours, trusts = grid.around(torch.cat([moved, trust], 1)).split(2, 1)
         by_score, by_looks, by_motion = gains.split(1, 1)
         choices = torch.add(grid.absent, choices + trusts[:, 0], alpha=3)
         choices = choices.addcmul(4 + 8 * by_score, advantages)
@@ -170,7 +169,7 @@ class GuidedStep(nn.Module):
         with full_precision(flow):
             offsets = neighbours - moved[:, :, None]
             weights = bounded(choices).softmax(1)
-            return hidden, moved + fitted_plane(weights, offsets, (3 * tilt).sigmoid())
+            return hidden, moved + grid.fitted_plane(weights, offsets, (3 * tilt).sigmoid())
 
 
 def bounded(logits: Tensor) -> Tensor:

@@ -46,14 +46,6 @@ def local_contrast(images: Tensor) -> Tensor:
     return detail * torch.rsqrt(smoothed(detail.square()) + _FLAT_CONTRAST**2)
 
 
-def expected_offset(chances: Tensor) -> Tensor:
-    """The (B, 2, h, w) mean position in each cell's window, under its chances."""
-    steps = torch.arange(-RADIUS, RADIUS + 1, dtype=torch.float32, device=chances.device)
-    offsets = torch.stack(torch.meshgrid(steps, steps, indexing="xy")).flatten(1)
-    with full_precision(chances):
-        return (offsets @ chances.flatten(2)).unflatten(2, chances.shape[2:])
-
-
 def size_tensor(planes: Tensor) -> Tensor:
     """Width and height as (2, 1, 1), made on the device: copying a list there would wait for it."""
     sides = planes.shape[3], planes.shape[2]
@@ -69,21 +61,33 @@ def neighbour_offsets(device: torch.device) -> Tensor:
 
 
 class Cells:
-    """A level's geometry."""
+    """A level's geometry. It is made once for all steps, which keeps an exported graph short."""
 
     def __init__(self, features: Tensor) -> None:
         self.height, self.width = features.shape[2:]
         self.grid = pixel_grid(features).permute(2, 0, 1).contiguous()
         self.size = size_tensor(features)
-        x, y = (self.grid + neighbour_offsets(features.device)[..., None, None]).long().unbind(1)
-        x, y = x.clamp(0, self.width - 1), y.clamp(0, self.height - 1)
-        self._neighbours = (y * self.width + x).flatten()
+        self.offsets = neighbour_offsets(features.device).T
+        """(2, K)."""
+        across, down = self.offsets[..., None, None]
+        x, y = self.grid[0, :1] + across, self.grid[1, :, :1] + down
+        column, row = x.clamp(0, self.width - 1), y.clamp(0, self.height - 1)
+        self.present = ((column == x) & (row == y)).float()
+        """(K, h, w): 1 for a neighbour that lies inside."""
+        self._neighbours = (row.long() * self.width + column.long()).flatten()
+        steps = torch.arange(-RADIUS, RADIUS + 1, dtype=torch.float32, device=features.device)
+        self._window = torch.stack(torch.meshgrid(steps, steps, indexing="xy")).flatten(1)
 
     def around(self, values: Tensor) -> Tensor:
-        """(B, C, h, w) values at each cell's K neighbours, as (B, C, K, h, w)."""
+        """(B, C, h, w) values at each cell's K neighbours, as (B, C, K, h, w). The edge repeats."""
         flat = values.contiguous().flatten(2)
         gathered = flat.gather(2, self._neighbours.expand(*flat.shape[:2], -1))
         return gathered.unflatten(2, (-1, self.height, self.width))
+
+    def expected_offset(self, chances: Tensor) -> Tensor:
+        """The (B, 2, h, w) mean position in each cell's window, under its chances."""
+        with full_precision(chances):
+            return (self._window @ chances.flatten(2)).unflatten(2, chances.shape[2:])
 
     def margin(self, positions: Tensor) -> Tensor:
         """How far inside the image each position lies, from −1 to 1 cell."""

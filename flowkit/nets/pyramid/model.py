@@ -23,7 +23,6 @@ from flowkit.nets.pyramid.matching import (
     Cells,
     LucasKanade,
     Similarity,
-    expected_offset,
     local_contrast,
     size_tensor,
 )
@@ -121,7 +120,7 @@ class PyramidStep(nn.Module):
         scores = scores + self.outside_score * outside
         own, advantages = scores[:, :1], scores - scores[:, :1]
         chances = (peak_gain * window).softmax(1)
-        peak, margin = expected_offset(chances), cells.margin(positions)
+        peak, margin = cells.expected_offset(chances), cells.margin(positions)
         alignment, mismatch = level.alignment(flow)
         alignment = alignment.clamp(-2, 2) * (2 * margin).clamp(0, 1)
         differences = candidates - flow[:, :, None]
