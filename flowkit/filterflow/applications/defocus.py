@@ -7,13 +7,13 @@ from flowkit.classical.job import Job, Solution
 from flowkit.filterflow.applications import flow as paper
 from flowkit.filterflow.applications.reduction import solve_maps
 from flowkit.filterflow.model.model import Model
-from flowkit.filterflow.model.terms import Data, Defocus, Lighting, Smoothness, Variance
+from flowkit.filterflow.model.terms import Data, Defocus, Lighting, Smoothness
 from flowkit.filterflow.settings import Settings
 
 _START_SHARE = 0.15
 """Of the time, for the progress shown."""
-_APPROACH = 6
-"""Joint steps. Each one fewer costs a few percent in the error of σ, and then a tenth."""
+_ROUNDS = 4
+"""Joint steps. One fewer costs a tenth in the error of σ."""
 _SMOOTHNESS, _EVEN_LIGHT = 30.0, 400.0
 """Weights on the flow's and the gain's roughness. Both are high, since either can mimic blur."""
 
@@ -25,17 +25,16 @@ def solve(job: Job, settings: Settings) -> Solution:
     job.on_progress(_START_SHARE)
     terms = (
         Data(),
-        Variance(0.2),
         Smoothness(_SMOOTHNESS * factor),
         # Refocusing changes the exposure too, so there is always a gain.
         Lighting() if settings.lighting else Lighting(_EVEN_LIGHT),
         Defocus(Defocus.smoothness * factor),
     )
     flow, gain, blur = solve_maps(
-        Model(terms, epochs=1),
+        Model(terms, median=1),
         job,
         start,
-        _APPROACH,
+        _ROUNDS,
         lambda done: job.on_progress(_START_SHARE + (1 - _START_SHARE) * done),
     )
     return Solution(

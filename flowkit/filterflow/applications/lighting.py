@@ -6,12 +6,12 @@ from flowkit.classical.job import Job, Solution
 from flowkit.filterflow.applications.reduction import solve_maps
 from flowkit.filterflow.model.model import Model
 from flowkit.filterflow.model.smoothing import with_steps_of
-from flowkit.filterflow.model.terms import Data, Lighting, Smoothness, Variance
+from flowkit.filterflow.model.terms import Data, Lighting, Smoothness
 
-_APPROACH = 3
+_ROUNDS = 2
 """Joint steps. The residual is nearly linear in the gain, so more change little."""
-_SMOOTHNESS = 3.0
-"""The weight on the flow's roughness: twice the usual, since a free gain can mimic motion."""
+_SMOOTHNESS = 5.0
+"""The weight on the flow's roughness: well above the usual, since a free gain can mimic motion."""
 
 
 def with_gain(job: Job, found: Solution) -> Solution:
@@ -19,9 +19,9 @@ def with_gain(job: Job, found: Solution) -> Solution:
     if found.gain is not None:
         return found
     settings, disparity = job.settings, found.disparity
-    terms = Data(), Variance(), Smoothness(_SMOOTHNESS * settings.smoothness), Lighting()
-    model = Model(terms, along_rows=disparity is not None, epochs=1)
-    flow, gain, _ = solve_maps(model, job, found, _APPROACH)
+    terms = Data(), Smoothness(_SMOOTHNESS * settings.smoothness), Lighting()
+    model = Model(terms, along_rows=disparity is not None)
+    flow, gain, _ = solve_maps(model, job, found, _ROUNDS)
     if disparity is not None:
         sign = 1 if np.vdot(found.flow[0], disparity) > 0 else -1  # The right view's u is positive.
         disparity = with_steps_of(disparity, sign * flow[0])

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flowkit.classical.job import Job, Solution
+from flowkit.core.types import silent
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.model import Model
-from flowkit.filterflow.model.solver import solve
+from flowkit.filterflow.model.solver import joint_rounds
 from flowkit.imageops.planes import doubled, doubled_flow, halved
 
 MOST_PIXELS = 3_200_000
@@ -25,13 +26,13 @@ def solve_maps(
     model: Model,
     job: Job,
     start: Solution,
-    approach: int,
-    progress: Callable[[float], None] | None = None,
+    rounds: int,
+    progress: Callable[[float], None] = silent,
 ) -> Maps:
     """At full size, from a solution whose fine detail is kept.
 
-    The start is within the windows and K varies slowly, so `approach` joint steps do most of the
-    work. Epochs between them would double the time, for the same result.
+    The start is within the windows and K varies slowly, so a few joint steps do the work. Epochs
+    would double the time, for the same result.
     """
     images, starts, workers = Images.raw(job.images, job.ignored), [start.flow], job.workers
     assert start.occluded is not None  # K would fit a covered pixel to whatever covers it.
@@ -40,12 +41,14 @@ def solve_maps(
     while starts[-1][0].size > MOST_PIXELS:
         images = images.halved(workers)
         starts.append(halved(np.ascontiguousarray(starts[-1]), workers) / 2)
-    found = solve(model, images, starts[-1], workers, progress, approach)
-    gain, blur = found.gain, found.blur
-    assert gain is not None
+    steps = joint_rounds(model, images, starts[-1], workers)
+    for done in range(rounds):
+        flow, maps = next(steps)
+        progress((done + 1) / rounds)
+    gain, blur = np.exp(maps[..., 0]), maps[..., 1].copy() if "blur" in model.maps else None
     if len(starts) == 1:
-        return Maps(found.flow, gain, blur)
-    change = found.flow - starts.pop()
+        return Maps(flow, gain, blur)
+    change = flow - starts.pop()
     for finer in reversed(starts):
         shape = finer.shape[1:]
         change, gain = doubled_flow(change, shape, workers), doubled(gain[None], shape, workers)[0]

@@ -50,7 +50,8 @@ def _random_change(state: State, name: str, rng: np.random.Generator) -> np.ndar
 
 def _moved(state: State, changes: Changes, step: float) -> State:
     moved = {name: getattr(state, name) + step * change for name, change in changes.items()}
-    return replace(state, **moved)
+    norm = moved.pop("group_norm", state.group_norm)
+    return replace(state, find_group_norm=lambda: norm, **moved)
 
 
 def _fault(term: Term, state: State, value: float, parts: Changes, changes: Changes) -> str | None:

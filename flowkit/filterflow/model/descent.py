@@ -1,6 +1,7 @@
 """The epochs of one level: the terms pose a convex problem, and a sweep descends it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,6 +95,8 @@ class Descent:
         """Replace each term by the convex bound that touches it at the present solution."""
         self.state = state = self._measured()
         self.objective, totals = summed(self._model.terms, state)
+        if "by_group_norm" in totals:
+            _ = state.group_norm  # This also counts the columns, which its gradient needs.
         self.priced = "by_filters" in totals
         self.problem = _weighed(self.problem, totals, self._model.maps, self._scale, self._barriers)
 
@@ -123,7 +126,7 @@ class Descent:
         )
         return State(
             scale=scale,
-            group_norm=group_norm(problem, self._workers),
+            find_group_norm=partial(group_norm, problem, self._workers),
             past_deviation=self._past_deviation,
             find_moves=lambda: tap_moves(problem) * scale,
             **{name: read_only(array) for name, array in found.items()},

@@ -2,22 +2,18 @@
 
 A sweep carries evidence about one pixel further, so it cannot cross a blank area. This step lowers
 the same terms, for filters that slide without changing shape, by conjugate gradients with a
-multigrid cascade. Each vector holds one pixel's u, v and parameters of K.
+multigrid cascade. A pixel has four unknowns: u, v and the parameters of K.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowkit.filterflow.model.frank_wolfe import (
-    centroid_gradient,
-    field_gradient,
-    map_gradient,
-    neighbours,
-)
+from flowkit.filterflow.model.frank_wolfe import centroid_gradient, field_gradient, map_gradient
 from flowkit.filterflow.model.problem import GLOBAL, NO_FIELD, Problem
 from flowkit.imageops.jit import Workers, helper, kernel
-from flowkit.imageops.simd import ramp, read, spread, where, write
+from flowkit.imageops.planes import doubled
+from flowkit.imageops.simd import LANES, join, load, pick, ramp, read, spread, store, where
 
 _ITERATIONS, _SWEEPS = 4, 2
 """Of conjugate gradients, and of Gauss–Seidel on each level. Later rounds take up the rest."""
@@ -31,84 +27,101 @@ _HELD = np.float32(1e12)
 
 class _Grid(NamedTuple):
     blocks: np.ndarray
-    """(H, W, 4, 4): half the second derivatives within a pixel, without its links."""
+    """(10, H, W): half the second derivatives within a pixel, without its links. See `_entry`."""
     links: np.ndarray
-    """(H, W, 2, 4): to the right and below."""
+    """(8, H, W): each unknown's to the right, and then below."""
 
 
 def joint_step(problem: Problem, workers: Workers, *, move_flow: bool) -> np.ndarray:
-    """(H, W, 4): the change in u, v and K's parameters."""
+    """(4, H, W): the change in u, v and K's parameters."""
     shape = problem.visible.shape
-    grids = [_Grid(np.zeros((*shape, 4, 4), np.float32), np.zeros((*shape, 2, 4), np.float32))]
-    downhill = np.zeros((*shape, 4), np.float32)
+    grids = [_Grid(np.empty((10, *shape), np.float32), np.zeros((8, *shape), np.float32))]
+    downhill = np.zeros((4, *shape), np.float32)
     workers.run(_assemble, shape[0], problem, move_flow, grids[0], downhill)
     if move_flow and problem.field_kind == GLOBAL:
         return _affine_step(problem, grids[0].blocks, downhill)
-    for k in range(2):
-        grids[0].blocks[..., k, k] += _FLOW_DAMPING
-    while max(grids[-1].links.shape[:2]) > 2:
-        grids.append(_coarser(grids[-1]))
+    grids[0].blocks[0:3:2] += _FLOW_DAMPING
+    while max(grids[-1].links.shape[1:]) > 2:
+        grids.append(_coarser(grids[-1], workers))
+    factored = [_Grid(np.empty_like(grid.blocks), grid.links) for grid in grids]
+    for grid, (factors, _) in zip(grids, factored, strict=True):
+        workers.run(_factor, factors.shape[1], grid, factors, least=48)
 
     step, earlier = np.zeros_like(downhill), None
     for _ in range(_ITERATIONS):
-        way = _cascade(grids, downhill, workers)
+        way = _cascade(factored, downhill, workers)
         if earlier:
-            way -= earlier[0] * (np.vdot(way, earlier[1]) / earlier[2])
+            _add(way, -np.vdot(way, earlier[1]) / earlier[2], earlier[0])
         product = np.empty_like(way)
-        workers.run(_multiply, shape[0], grids[0], way, product)
+        workers.run(_multiply, shape[0], grids[0], way, product, least=48)
         if not (curvature := np.vdot(way, product)) > 1e-20:
             break
         amount = np.vdot(way, downhill) / curvature
-        step += amount * way
-        downhill -= amount * product
+        _add(step, amount, way)
+        _add(downhill, -amount, product)
         earlier = way, product, curvature
     return step
 
 
 def _affine_step(problem: Problem, blocks: np.ndarray, downhill: np.ndarray) -> np.ndarray:
     """The best step among those that are one affine motion."""
-    height, width, _ = downhill.shape
+    _, height, width = downhill.shape
     x, y = np.meshgrid(problem.coordinates[0, :width], problem.coordinates[1, :height])
     points = np.stack([x, y, np.ones_like(x)]).reshape(3, -1)
     pairs = (points[:, None] * points).reshape(9, -1)
-    normal = (pairs @ blocks[..., :2, :2].reshape(-1, 4)).reshape(3, 3, 2, 2).swapaxes(1, 2)
-    right = points @ downhill[..., :2].reshape(-1, 2)
+    normal = (pairs @ blocks[[0, 1, 1, 2]].reshape(4, -1).T).reshape(3, 3, 2, 2).swapaxes(1, 2)
+    right = points @ downhill[:2].reshape(2, -1).T
     motion = np.linalg.lstsq(normal.reshape(6, 6), right.ravel())[0].reshape(3, 2)
-    return (points.T @ np.pad(motion, ((0, 0), (0, 2)))).reshape(downhill.shape)
+    return (np.pad(motion.T, ((0, 2), (0, 0))) @ points).reshape(downhill.shape)
 
 
-def _pooled(array: np.ndarray) -> np.ndarray:
-    out = np.zeros((*((side + 1) // 2 for side in array.shape[:2]), *array.shape[2:]), np.float32)
-    _pool(array.reshape(*array.shape[:2], -1), out.reshape(*out.shape[:2], -1))
+def _pooled(planes: np.ndarray, workers: Workers) -> np.ndarray:
+    """Sums over cells of 2×2."""
+    out = np.empty((len(planes), *((side + 1) // 2 for side in planes.shape[1:])), np.float32)
+    workers.run(_pool, out.shape[1], planes, out, least=48)
     return out
 
 
-def _coarser(grid: _Grid) -> _Grid:
+def _coarser(grid: _Grid, workers: Workers) -> _Grid:
     """Cells of 2×2, joined by the mean of the links between them."""
     crossing = grid.links / 2
-    crossing[:, ::2, 0] = crossing[::2, :, 1] = 0
-    return _Grid(_pooled(grid.blocks), _pooled(crossing))
+    crossing[:4, :, ::2] = crossing[4:, ::2] = 0
+    return _Grid(_pooled(grid.blocks, workers), _pooled(crossing, workers))
 
 
-def _cascade(grids: list[_Grid], downhill: np.ndarray, workers: Workers) -> np.ndarray:
-    height, width, _ = downhill.shape
-    if len(grids) > 1:
-        coarse = _cascade(grids[1:], _pooled(downhill), workers)
-        way = coarse.take(np.arange(width) // 2, axis=1).take(np.arange(height) // 2, axis=0)
+def _cascade(factored: list[_Grid], downhill: np.ndarray, workers: Workers) -> np.ndarray:
+    if len(factored) > 1:
+        coarse = _cascade(factored[1:], _pooled(downhill, workers), workers)
+        way = doubled(coarse, downhill.shape[1:], workers)
     else:
         way = np.zeros_like(downhill)
-    for colour in (0, 1) * _SWEEPS:
-        workers.run(_relax, height, grids[0], downhill, colour, way, least=48)
+    _relax(*factored[0], downhill, 2 * _SWEEPS, way)
     return way
 
 
 @kernel
-def _pool(array: np.ndarray, out: np.ndarray) -> None:
-    for y in range(array.shape[0]):
-        for x in range(array.shape[1]):
-            for k in range(0, array.shape[2], 4):
-                place = y // 2, x // 2, k
-                write(out, place, read(out, place, 4) + read(array, (y, x, k), 4))
+def _add(total: np.ndarray, factor: float, values: np.ndarray) -> None:
+    """NumPy would pass over the memory twice."""
+    sums, terms = total.ravel(), values.ravel()
+    for i in range(len(sums)):
+        sums[i] += factor * terms[i]
+
+
+@kernel
+def _pool(planes: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    for c in range(len(planes)):
+        for y in range(start, stop):
+            for x in range(0, out.shape[2], LANES):
+                left = load(planes, (c, 2 * y, 2 * x)) + load(planes, (c, 2 * y + 1, 2 * x))
+                right = load(planes, (c, 2 * y, 2 * x + LANES))
+                both = join(left, right + load(planes, (c, 2 * y + 1, 2 * x + LANES)))
+                store(out, (c, y, x), pick(both, 0, 2, LANES) + pick(both, 1, 2, LANES))
+
+
+@helper
+def _entry(row: int, column: int) -> int:
+    """The plane that holds an entry of a symmetric block: its lower triangle, row by row."""
+    return max(row, column) * (max(row, column) + 1) // 2 + min(row, column)
 
 
 @kernel
@@ -125,7 +138,7 @@ def _assemble(
             jacobian = read(problem.jacobian, (y, x, 0), 4)
             area = (1 + jacobian[0]) * (1 + jacobian[3]) - jacobian[1] * jacobian[2]
             scale = np.float32(0.5 / area if area > 0.1 else 0)
-            data = spread(0, np.float32, 4)
+            data = by_0 = by_1 = by_2 = by_3 = spread(0, np.float32, 4)
             for c in range(len(second)):
                 across = (second[c, top, left + 1] - second[c, top, left - 1]) * scale
                 down = (second[c, top + 1, left] - second[c, top - 1, left]) * scale
@@ -137,65 +150,108 @@ def _assemble(
                     effects = where(lane == 2 + p, problem.map_effects[y, x, p, c], effects)
                 weighted = effects * problem.data_weights[y, x]
                 data += weighted * problem.residuals[y, x, c]
-                for k in range(4):
-                    place = y, x, k, 0
-                    write(grid.blocks, place, read(grid.blocks, place, 4) + weighted * effects[k])
-            for k in range(4):
+                by_0, by_1 = by_0 + weighted * effects[0], by_1 + weighted * effects[1]
+                by_2, by_3 = by_2 + weighted * effects[2], by_3 + weighted * effects[3]
+            for k, row in enumerate((by_0, by_1, by_2, by_3)):
                 frozen = (k < 2 and not move_flow) or (k == 1 and rows == 1)
-                grid.blocks[y, x, k, k] += _HELD if frozen else _DAMPING
+                for column in range(k):
+                    grid.blocks[_entry(k, column), y, x] = row[column]
+                grid.blocks[_entry(k, k), y, x] = row[k] + (_HELD if frozen else _DAMPING)
 
             by_u, by_v, _ = centroid_gradient(problem, y, x)
             if problem.field_kind != NO_FIELD:  # Each Aᵢ slides with its filter.
                 gradient, _ = field_gradient(problem, y, x)
                 by_u, by_v = by_u + gradient[2] / 2, by_v + gradient[6] / 2
-            downhill[y, x, 0], downhill[y, x, 1] = -data[0] - by_u, -data[1] - by_v
-            if len(problem.quadratic):
-                for k in range(4):
-                    grid.blocks[y, x, k // 2, k % 2] += problem.quadratic[k // 2 + k % 2, y, x]
+            downhill[0, y, x], downhill[1, y, x] = -data[0] - by_u, -data[1] - by_v
+            for k in range(3 if len(problem.quadratic) else 0):
+                grid.blocks[k, y, x] += problem.quadratic[k, y, x]
             for axis in range(2):
                 link = problem.field_links[y, x, axis]
                 if len(problem.flow_links):
                     link += problem.flow_links[y, x, axis]
-                grid.links[y, x, axis, 0] = grid.links[y, x, axis, 1] = link
+                grid.links[4 * axis, y, x] = grid.links[4 * axis + 1, y, x] = link
             for p in range(count):
-                downhill[y, x, 2 + p] = -map_gradient(problem, y, x, p)[0] / 2
-                grid.blocks[y, x, 2 + p, 2 + p] += problem.map_quadratic[p, 0, y, x]
+                downhill[2 + p, y, x] = -map_gradient(problem, y, x, p)[0] / 2
+                grid.blocks[_entry(2 + p, 2 + p), y, x] += problem.map_quadratic[p, 0, y, x]
                 for axis in range(2):
-                    grid.links[y, x, axis, 2 + p] = problem.map_links[p, y, x, axis]
+                    grid.links[4 * axis + 2 + p, y, x] = problem.map_links[p, y, x, axis]
 
 
 @helper
-def _row(grid: _Grid, values: np.ndarray, y: int, x: int) -> tuple[Any, Any]:
-    """One pixel's part of the matrix times `values`, and the sum of its links."""
-    height, width, _ = values.shape
-    own = read(values, (y, x, 0), 4)
-    product = linked = spread(0, np.float32, 4)
-    for near_y, near_x, at_y, at_x, axis in neighbours(height, width, y, x):
-        link = read(grid.links, (at_y, at_x, axis, 0), 4)
-        product += link * (own - read(values, (near_y, near_x, 0), 4))
-        linked += link
-    for k in range(4):
-        product += read(grid.blocks, (y, x, k, 0), 4) * own[k]
-    return product, linked
+def _links(links: np.ndarray, k: int, y: int, x: int) -> tuple[Any, ...]:
+    """To the right, left, below and above. At the first row and column, one leads back home."""
+    right, left = load(links, (k, y, x)), load(links, (k, y, x - 1))
+    return right, left, load(links, (4 + k, y, x)), load(links, (4 + k, y - 1, x))
+
+
+@helper
+def _pull(links: np.ndarray, values: np.ndarray, own: Any, k: int, y: int, x: int) -> Any:
+    """The sum of the neighbours' values less `own`, each times its link."""
+    right, left, below, above = _links(links, k, y, x)
+    total = right * (load(values, (k, y, x + 1)) - own) + left * (load(values, (k, y, x - 1)) - own)
+    total += below * (load(values, (k, y + 1, x)) - own)
+    return total + above * (load(values, (k, y - 1, x)) - own)
 
 
 @kernel
 def _multiply(grid: _Grid, values: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     for y in range(start, stop):
-        for x in range(values.shape[1]):
-            write(out, (y, x, 0), _row(grid, values, y, x)[0])
+        for x in range(0, values.shape[2], LANES):
+            for k in range(4):
+                product = 0 - _pull(grid.links, values, load(values, (k, y, x)), k, y, x)
+                for j in range(4):
+                    product += load(grid.blocks, (_entry(k, j), y, x)) * load(values, (j, y, x))
+                store(out, (k, y, x), product)
+
+
+@kernel
+def _factor(grid: _Grid, factors: np.ndarray, start: int, stop: int) -> None:
+    """Each block with its links as LDLᵀ: L below the diagonal, and D's inverse on it."""
+    for y in range(start, stop):
+        for x in range(0, factors.shape[2], LANES):
+            for k in range(4):
+                right, left, below, above = _links(grid.links, k, y, x)
+                whole = load(grid.blocks, (_entry(k, k), y, x)) + right + left + below + above
+                for j in range(k + 1):
+                    entry = whole if j == k else load(grid.blocks, (_entry(k, j), y, x))
+                    for i in range(j):
+                        both = load(factors, (_entry(k, i), y, x))
+                        both *= load(factors, (_entry(j, i), y, x))
+                        entry -= both / load(factors, (_entry(i, i), y, x))
+                    if j == k:  # Rounding must not leave a pivot at zero.
+                        entry = 1 / max(entry, 1e-5 * whole)
+                    else:
+                        entry *= load(factors, (_entry(j, j), y, x))
+                    store(factors, (_entry(k, j), y, x), entry)
 
 
 @kernel
 def _relax(
-    grid: _Grid, downhill: np.ndarray, colour: int, values: np.ndarray, start: int, stop: int
+    factors: np.ndarray, links: np.ndarray, downhill: np.ndarray, stages: int, values: np.ndarray
 ) -> None:
-    """Gauss–Seidel on one colour of a checkerboard."""
-    for y in range(start, stop):
-        for x in range((y + colour) % 2, values.shape[1], 2):
-            product, linked = _row(grid, values, y, x)
-            left = read(downhill, (y, x, 0), 4) - product
-            for k in range(4):
-                change = left[k] / (grid.blocks[y, x, k, k] + linked[k])
-                values[y, x, k] += change
-                left -= read(grid.blocks, (y, x, k, 0), 4) * change
+    """Red–black Gauss–Seidel. Each colour's pass is one row behind the last, and so in cache."""
+    _, height, width = values.shape
+    for front in range(height + stages - 1):
+        for y in range(min(front, height - 1), max(front - stages, -1), -1):
+            colour = (ramp(np.int32, LANES) & 1) == front & 1
+            for x in range(0, width, LANES):
+                l10, l20, l21 = (
+                    load(factors, (1, y, x)),
+                    load(factors, (3, y, x)),
+                    load(factors, (4, y, x)),
+                )
+                l30, l31, l32 = (
+                    load(factors, (6, y, x)),
+                    load(factors, (7, y, x)),
+                    load(factors, (8, y, x)),
+                )
+                a = load(downhill, (0, y, x)) + _pull(links, values, 0, 0, y, x)
+                b = load(downhill, (1, y, x)) + _pull(links, values, 0, 1, y, x) - l10 * a
+                c = load(downhill, (2, y, x)) + _pull(links, values, 0, 2, y, x) - l20 * a - l21 * b
+                d = load(downhill, (3, y, x)) + _pull(links, values, 0, 3, y, x)
+                d = (d - l30 * a - l31 * b - l32 * c) * load(factors, (9, y, x))
+                c = c * load(factors, (5, y, x)) - l32 * d
+                b = b * load(factors, (2, y, x)) - l21 * c - l31 * d
+                a = a * load(factors, (0, y, x)) - l10 * b - l20 * c - l30 * d
+                for k, value in enumerate((a, b, c, d)):
+                    store(values, (k, y, x), where(colour, value, load(values, (k, y, x))))

@@ -1,6 +1,6 @@
 """A model from start to finish: the pyramid, and at each level the rounds of epochs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -70,14 +70,10 @@ def solve(
     start: np.ndarray,
     workers: Workers,
     progress: Callable[[float], None] | None = None,
-    approach: int = 0,
 ) -> Optimum:
-    """Descend from dense (2, H, W) flow. The first `approach` rounds are joint steps alone."""
-    shape = start.shape[1:]
+    """Descend from dense (2, H, W) flow."""
+    shape, start = start.shape[1:], _usable(start, images)
     check_memory(shape[0], shape[1], model.rows, model.window)
-    # Longer vectors all leave the image, and huge ones would lose their window to rounding.
-    longest = 2 * max(*shape, *images.second.shape)
-    start = np.ascontiguousarray(start.clip(-longest, longest), np.float32)
     if model.along_rows and not model.resample:
         start[1] = 0
     if model.shared:
@@ -92,25 +88,23 @@ def solve(
     length, flow, maps = model.recentre or model.epochs, None, None
 
     def report(index: int, epoch: int) -> None:
-        left = (model.epochs - epoch) / (model.epochs + approach * length)
+        left = (model.epochs - epoch) / model.epochs
         if progress:
             progress(float(1 - (work[:index].sum() + work[index] * left) / work.sum()))
 
     for index, (level, own_start) in reversed(list(enumerate(levels))):
         flow = own_start if flow is None else _handed_down(model, level, flow, own_start, workers)
         descent = Descent(model, level.edges(), 2**index, workers, rng)
-        for begin in range(-approach * length, model.epochs, length):
+        for begin in range(0, model.epochs, length):
             whole = not model.resample
             centres = feasible(model.constraints, flow, 2**index, whole=whole, rows=model.rows)
             descent.centre(level.evidence(centres, maps))
-            epochs = range(max(begin, 0), min(begin + length, model.epochs))
+            epochs = range(begin, min(begin + length, model.epochs))
             for epoch, objective, gap in descent.run(epochs):
                 if not np.isfinite(objective + gap):
                     raise RunError("the model diverged: a term's weights are too large")
                 history.append({"level": index, "epoch": epoch, "objective": objective, "gap": gap})
                 report(index, epoch)
-            if not epochs:
-                report(index, epochs.stop)
             last = index == 0 and begin + length >= model.epochs
             flow, maps = _outcome(model, level, descent, workers, last=last)
             if model.along_rows:
@@ -126,6 +120,27 @@ def solve(
     return Optimum(
         flow, shared_matrix(problem) if model.shared else None, descent.state, history, filters
     )
+
+
+def joint_rounds(
+    model: "Model", images: Images, start: np.ndarray, workers: Workers
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The flow and K's (H, W, P) parameters after each joint step, with no epoch between them."""
+    level, start = ModelLevel(model, images, workers), _usable(start, images)
+    descent = Descent(model, level.edges(), 1, workers, np.random.default_rng(model.seed))
+    flow, maps = start, None
+    while True:
+        descent.centre(level.evidence(flow, maps))
+        flow, maps = _outcome(model, level, descent, workers, last=False)
+        if model.along_rows:
+            flow[1] = start[1]
+        yield flow, maps
+
+
+def _usable(start: np.ndarray, images: Images) -> np.ndarray:
+    """Longer vectors all leave the image, and huge ones would lose their window to rounding."""
+    longest = 2 * max(*start.shape, *images.second.shape)
+    return np.ascontiguousarray(start.clip(-longest, longest), np.float32)
 
 
 def _pyramid(
@@ -165,7 +180,7 @@ def _outcome(
     if model.shared:
         flow = np.moveaxis(matrix_flow(shared_matrix(problem), level.shape, workers), 0, 2)
     if model.resample and not last and (model.maps or not priced):
-        step = joint_step(problem, workers, move_flow=not priced)
+        step = np.moveaxis(joint_step(problem, workers, move_flow=not priced), 0, 2)
         longest = np.inf if model.shared else _LONGEST_STEP + _distance_asked(problem)
         flow = flow + step[..., :2].clip(-longest, longest)
         maps = maps + step[..., 2 : 2 + len(model.maps)]

@@ -50,8 +50,6 @@ class State:
         A spline basis stores none.
     misfit, variance : ndarray, shape (H, W)
         ‖M·second − K·first‖² over the channels, and each filter's spatial variance.
-    group_norm : float
-        The sum of the smoothed norms of M's columns.
     roughness, field_roughness, gain_roughness, blur_roughness : ndarray, shape (H, W, 2)
         The squared change to the right and below: of the flow, less its local slope; of the affine
         motions Aᵢ; and of K's two maps.
@@ -78,7 +76,6 @@ class State:
     filters: np.ndarray | None
     misfit: np.ndarray
     variance: np.ndarray
-    group_norm: float
     roughness: np.ndarray
     slack: np.ndarray | None = None
     field_roughness: np.ndarray | None = None
@@ -95,6 +92,12 @@ class State:
     resolution: np.ndarray | None = None
     dilation: np.ndarray | None = None
     find_moves: Callable[[], np.ndarray] = field(repr=False)
+    find_group_norm: Callable[[], float] = field(repr=False, default=float)
+
+    @cached_property
+    def group_norm(self) -> float:
+        """The sum of the smoothed norms of M's columns."""
+        return self.find_group_norm()
 
     @cached_property
     def moves(self) -> np.ndarray:

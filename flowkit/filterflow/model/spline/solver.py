@@ -154,4 +154,4 @@ def _state(
         "dilation": dilation[CELLS] ** 2,
     }
     arrays = {name: read_only(array) for name, array in found.items()}
-    return State(scale=spacing, filters=None, group_norm=0, find_moves=no_taps, **arrays), dilation
+    return State(scale=spacing, filters=None, find_moves=no_taps, **arrays), dilation
