@@ -26,7 +26,7 @@ from benchmarks.warps import (
 from flowkit.alignment.aligner import Aligner
 from flowkit.alignment.settings import AlignSettings
 from flowkit.core.types import silent
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 from flowkit.io.containers.array import ArrayFootage
 
 _Aligner = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -41,7 +41,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def workers():
-    from flowkit.imageops.jit import Workers
+    from flowkit.imageops.workers import Workers
 
     with Workers(3) as pool:
         yield pool

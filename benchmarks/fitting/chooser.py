@@ -16,7 +16,7 @@ from flowkit.brightflow.engine.muon import Muon
 from flowkit.fusion.candidates import DERIVED, with_derived
 from flowkit.fusion.chooser import Chooser, by_pixel
 from flowkit.fusion.cues import CELL, Candidates, measured
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 SCENES, STEPS, BATCH = 2000, 6500, 2
 _MUON_RATE, _ADAM_RATE = 0.01, 0.003

@@ -18,8 +18,8 @@ from flowkit.datasets.synthetic import Scene, SceneSettings, flow_scene
 from flowkit.datasets.synthetic.damage import damaged, eight_bit
 from flowkit.datasets.synthetic.textures import PHOTOS, photo_texture
 from flowkit.fusion.cues import Candidates
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import doubled_flow, halved, pyramid
+from flowkit.imageops.workers import Workers
 from flowkit.nets.estimator import NetworkEstimator
 from flowkit.nets.model import start_of
 

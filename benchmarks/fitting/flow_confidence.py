@@ -20,7 +20,7 @@ from flowkit.classical.flow.solver import dense_flow
 from flowkit.classical.job import new_job
 from flowkit.classical.settings import SolverSettings
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 SCENES, SEEDS_A_SCENE, UNITS = 360, 1500, 24
 BALLS, SEEDS_A_BALL, PARTICLE_SCENES = 160, 60, 24

@@ -24,8 +24,8 @@ from flowkit.classical.stereo.mode import find_cues, survey
 from flowkit.core.errors import NoMatchError
 from flowkit.core.pairs import checked_pair
 from flowkit.core.types import Sample
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import planes_of
+from flowkit.imageops.workers import Workers
 
 _SEEDS, _PIXELS_A_PAIR = range(1000, 1064), 500
 _TOLERANCE = 0.85

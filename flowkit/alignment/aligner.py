@@ -14,8 +14,8 @@ from flowkit.alignment.transforms import Transforms, nodes_of
 from flowkit.core.errors import NoMatchError, setting
 from flowkit.core.parallel import ahead
 from flowkit.core.types import Progress
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.warping import Warp, warped
+from flowkit.imageops.workers import SERIAL, Workers
 from flowkit.io.containers.base import Footage, SourceFrame
 
 _SAMPLE = 14
@@ -157,7 +157,7 @@ class Aligner:
         if self._stretch == (1, 1):
             return image
         shape = self._square_size(image.shape[1::-1])[::-1]
-        return warped(image, np.linalg.inv(self._to_square), Workers(1), shape, None)
+        return warped(image, np.linalg.inv(self._to_square), SERIAL, shape, None)
 
     def _frames(self, stage: str | None = None) -> Iterator[SourceFrame]:
         """Those of the present stage position."""

@@ -18,7 +18,7 @@ from flowkit.classical.job import new_job
 from flowkit.classical.settings import SolverSettings
 from flowkit.core.errors import NoMatchError
 from flowkit.core.parallel import ahead
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import SERIAL
 from flowkit.io.containers.base import SourceFrame
 from flowkit.io.pixels import shrunk
 from flowkit.io.video import USUAL_RATE
@@ -77,7 +77,7 @@ def _small(image: np.ndarray) -> np.ndarray:
 def _cells(before: np.ndarray, image: np.ndarray, ignore: np.ndarray | None) -> np.ndarray | None:
     """(3, rows, columns) means: the flow back, in cells, and the texture. None across a cut."""
     try:
-        job = new_job(image, before, SolverSettings(preset="fast"), Workers(1), ignore=ignore)
+        job = new_job(image, before, SolverSettings(preset="fast"), SERIAL, ignore=ignore)
         flow = solve(job._replace(occlusion=False)).flow[:, ::2, ::2]
     except NoMatchError:
         return None

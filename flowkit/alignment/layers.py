@@ -12,9 +12,9 @@ from numpy.fft import fftfreq, irfft2, rfft2, rfftfreq
 
 from flowkit.classical.affine.motions import increment, jacobian
 from flowkit.imageops.geometry import projected
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.warping import resample
+from flowkit.imageops.workers import SERIAL
 
 
 class TwoLayers:
@@ -173,7 +173,7 @@ def local_variance(residuals: np.ndarray) -> np.ndarray:
 
 def smooth(plane: np.ndarray, sigma: float = 4) -> np.ndarray:
     """By default, over enough pixels to measure a variance."""
-    return blurred(plane[None], sigma, Workers(1))[0]
+    return blurred(plane[None], sigma, SERIAL)[0]
 
 
 def _gains(frames: np.ndarray, models: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ from flowkit.core.normalisation.extremes import missing_data
 from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import checked_pair, luma
 from flowkit.imageops.geometry import projected, resizing
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import pyramid
+from flowkit.imageops.workers import SERIAL
 
 _CLEARLY = 4
 """A ratio of local variances, which noise does not reach."""
@@ -53,7 +53,7 @@ class Band(NamedTuple):
                 masked = masked if mask is None else masked | mask
             grey = luma(image.transpose(2, 0, 1)).astype(np.result_type(image, "f4"))
             grey = np.where(masked, 0, grey - grey.flat[masked.argmin()]).astype("f4", "C")
-            plane = pyramid(filled(grey[None], masked), level + 1, Workers(1))[-1][0]
+            plane = pyramid(filled(grey[None], masked), level + 1, SERIAL)[-1][0]
             frames.append((smooth(plane, sigma) if sigma else plane) - smooth(plane, wide))
             masks.append(masked[:: 2**level, :: 2**level])
         scaled, masked = np.array(frames), np.any(masks, axis=0)

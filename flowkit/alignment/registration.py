@@ -22,8 +22,8 @@ from flowkit.classical.settings import MOTIONS, Motion
 from flowkit.core.errors import NoMatchError
 from flowkit.core.samples import Plane
 from flowkit.imageops.geometry import projected, resizing
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.warping import Warp
+from flowkit.imageops.workers import Workers
 
 _FEWEST_FRAMES = 4
 """Two layers fit fewer frames too freely to tell anything by."""

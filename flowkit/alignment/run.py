@@ -18,7 +18,7 @@ from flowkit.core.parallel import ahead, checked_threads
 from flowkit.core.samples import INTERPOLATIONS
 from flowkit.core.text import counted
 from flowkit.core.types import PathLike, Progress, silent
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 from flowkit.io.containers.array import ArrayFootage
 from flowkit.io.containers.base import Footage, OutputFrame, SourceFrame, Target
 from flowkit.io.containers.opening import Source, open_footage

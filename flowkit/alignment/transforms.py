@@ -14,8 +14,8 @@ import flowkit
 from flowkit.core.errors import InputError, naming
 from flowkit.core.limits import check_size
 from flowkit.imageops.geometry import projected
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.warping import Warp, warped
+from flowkit.imageops.workers import SERIAL
 from flowkit.io.documents import read_document, write_document
 from flowkit.io.files import atomic_path, decoding
 
@@ -118,7 +118,7 @@ def node_weights(nodes: int, samples: int, span: float = 1) -> csr_array:
     padded = np.pad(np.eye(nodes, dtype="f4"), ((1, 1), (0, 0)), "reflect", reflect_type="odd")
     step, first = (nodes - 1) * span / max(samples - 1, 1), 1 + (nodes - 1) * (1 - span) / 2
     to_nodes = np.array([[1, 0, 0], [0, step, first]])
-    return csr_array(warped(padded, to_nodes, Workers(1), (samples, nodes), None))
+    return csr_array(warped(padded, to_nodes, SERIAL, (samples, nodes), None))
 
 
 def nodes_of(flow: np.ndarray | None, size: tuple[int, int]) -> np.ndarray:
@@ -128,9 +128,7 @@ def nodes_of(flow: np.ndarray | None, size: tuple[int, int]) -> np.ndarray:
     if flow is None:
         return np.zeros((down + 1, across + 1, 2), np.float32)
     to_pixels = np.diag([*spans / cells, 1])
-    return np.ascontiguousarray(
-        warped(flow, to_pixels, Workers(1), (down + 1, across + 1), None), "f4"
-    )
+    return np.ascontiguousarray(warped(flow, to_pixels, SERIAL, (down + 1, across + 1), None), "f4")
 
 
 def _fields(document: Path, entry: Mapping[str, Any], count: int) -> np.ndarray:

@@ -11,9 +11,9 @@ from flowkit.classical.matching.descriptors import Describer
 from flowkit.classical.settings import SolverSettings
 from flowkit.core.pairs import checked_pair, luma
 from flowkit.core.types import silent
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, closest_marked, planes_of
 from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.workers import Workers
 
 _BRIDGED_GAP = 2.0
 """Pixels, a σ. The flow in a gap this narrow, such as a dead pixel, is as good as measured."""

@@ -18,8 +18,8 @@ from flowkit.core.parallel import checked_threads
 from flowkit.filterflow.estimate import FilterEstimate
 from flowkit.filterflow.model.settings import PaperSettings
 from flowkit.filterflow.settings import Preset, Settings
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import interleaved
+from flowkit.imageops.workers import Workers
 from flowkit.results.modes import MODES
 
 _LEAST_SHARED = 45_000

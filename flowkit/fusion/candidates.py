@@ -5,8 +5,9 @@ from itertools import product
 import numpy as np
 
 from flowkit.fusion.cues import Candidates, cell_means
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import blurred, closest_marked, doubled
+from flowkit.imageops.workers import Workers
 
 DERIVED = 5
 """How many flows `with_derived` adds."""

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.simd import LANES, load, ramp, read, sqrt, store, where, write
+from flowkit.imageops.workers import Workers
 
 CELL = 4
 """In pixels: the side of a cell, as in the guided network."""

@@ -10,8 +10,8 @@ import torch
 from flowkit.fusion.candidates import with_derived
 from flowkit.fusion.chooser import Chooser, by_pixel
 from flowkit.fusion.cues import Candidates, measured, overruled, refuted
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import doubled, halved
+from flowkit.imageops.workers import Workers
 from flowkit.nets.guided.model import MOST_PIXELS
 
 CHOOSER_WEIGHTS = Path(__file__).with_name("chooser.safetensors")

@@ -19,8 +19,8 @@ from flowkit.filterflow.estimator import FilterFlow
 from flowkit.fusion.candidates import completed
 from flowkit.fusion.cues import Candidates
 from flowkit.fusion.joining import joined
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import interleaved
+from flowkit.imageops.workers import Workers
 from flowkit.nets.devices import using_threads
 from flowkit.nets.estimator import NetworkEstimator
 from flowkit.nets.model import FlowModule, start_of

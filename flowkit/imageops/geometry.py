@@ -5,7 +5,8 @@ A matrix sends (x, y, 1) in the first image to the second. It is 3×3, or 2×3 w
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
+from flowkit.imageops.workers import SERIAL, Workers
 
 _FIT_SAMPLES = 4096
 """Pixels that a matrix is fitted to: enough for a hundredth of the flow's noise."""
@@ -37,7 +38,7 @@ def matrix_flow(
 ) -> np.ndarray:
     """The (2, H, W) float32 flow of a matrix."""
     flow = np.empty((2, *shape), np.float32)
-    (workers or Workers(1)).run(_flow_of, shape[0], square(matrix), flow, least=48)
+    (workers or SERIAL).run(_flow_of, shape[0], square(matrix), flow, least=48)
     return flow
 
 

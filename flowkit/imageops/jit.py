@@ -1,18 +1,16 @@
-"""How kernels are compiled, and how they share the cores."""
+"""How kernels are compiled."""
 
 import re
 import threading
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
@@ -20,8 +18,6 @@ from numba.core.runtime import rtsys
 # No "reassoc": sums keep their written order, so results cannot depend on how work is split.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _OPTIONS["no_cfunc_wrapper"] = True  # No kernel is called from C, and a wrapper repeats its code.
-_A = TypeVar("_A")
-_B = TypeVar("_B")
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from flowkit\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -80,65 +76,3 @@ def when_compiling(callback: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Once glibc has seen a block this large freed, it keeps up to twice as much for reuse.
-
-    Otherwise each stage faults in fresh pages, which takes a quarter of a fast solve.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
-class Workers:
-    """Plain threads that run kernels on ranges of rows.
-
-    Numba's own pool is avoided: it resets torch's thread count, dies after a fork, cannot be
-    entered from two threads, and triples the compile time.
-    """
-
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self._pool = ThreadPoolExecutor(threads - 1, "flowkit") if threads > 1 else None
-
-    def __enter__(self) -> "Workers":
-        _keep_freed_memory()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-
-    def run(
-        self, task: Callable[..., Any], count: int, *args: Any, least: int = 16, pieces: int = 1
-    ) -> None:
-        """Call `task(*args, start, stop)` on ranges that cover `range(count)`.
-
-        No range is shorter than `least`. Uneven work balances better in several `pieces` a thread.
-        """
-        if not self._pool or (parts := min(self.threads * pieces, count // least)) < 2:
-            task(*args, 0, count)
-            return
-        ranges = iter([(count * i // parts, count * (i + 1) // parts) for i in range(parts)])
-
-        def drain() -> None:
-            for start, stop in ranges:
-                task(*args, start, stop)
-
-        others = [self._pool.submit(drain) for _ in range(min(self.threads, parts) - 1)]
-        drain()
-        for other in others:
-            if not other.cancel():
-                other.result()
-
-    def both(self, first: Callable[[], _A], second: Callable[[], _B]) -> tuple[_A, _B]:
-        """Do two independent jobs side by side. Either may call `run`."""
-        if not self._pool:
-            return first(), second()
-        other = self._pool.submit(second)
-        return first(), second() if other.cancel() else other.result()
-
-
-SERIAL = Workers(1)
-"""For work that is too small to share, or already on a thread of its own."""

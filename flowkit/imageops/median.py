@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import LANES, greatest, load, read, spread, store, where, write
+from flowkit.imageops.workers import Workers
 
 _COLOUR_SCALE = 0.06
 """Of the range. A neighbour whose colour differs by this much has a quarter of its weight."""

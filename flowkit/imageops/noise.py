@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, doubled, halved
+from flowkit.imageops.workers import Workers
 
 _LINES, _NOISE_LINES = 48, 16
 """Rows or columns that are looked at, for blocks and for noise. They hold thousands of pixels."""

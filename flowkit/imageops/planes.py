@@ -7,8 +7,9 @@ import numpy as np
 
 from flowkit.core.normalisation.extremes import sorted_values
 from flowkit.core.normalisation.planes import Planes, normalised
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import LANES, join, load, pick, read, store, weave, write
+from flowkit.imageops.workers import Workers
 
 _PIXELS_IN_CACHE = 4096
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import LANES, cast, load, pick, ramp, read, store, weave, write
 from flowkit.imageops.tone import UNCHANGED, Tone
+from flowkit.imageops.workers import Workers
 
 _CATMULL_ROM = np.array([[-1, 3, -3, 1], [2, -5, 4, -1], [-1, 0, 1, 0], [0, 2, 0, 0]]) / 2
 """The four taps' weights as polynomials in the fraction of a pixel, highest power first."""

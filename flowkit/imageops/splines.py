@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import read, total
+from flowkit.imageops.workers import Workers
 
 _ORDER, _TAPS, _PHASES = 5, 6, 2048
 """The table rounds a position to 1/2048 px, far below what noise leaves."""

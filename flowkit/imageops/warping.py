@@ -10,8 +10,9 @@ from flowkit.core.checks import check_choice
 from flowkit.core.errors import InputError
 from flowkit.core.samples import INTERPOLATIONS, Plane, joined, split
 from flowkit.imageops.geometry import HORIZON, square
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import LANES, cast, least, load, ramp, read, spread, store, total, where
+from flowkit.imageops.workers import SERIAL, Workers
 
 _BAND = 32
 """Rows that are resampled and then rounded together, while they are in the cache."""
@@ -123,7 +124,7 @@ class Warp:
         narrow = samples.itemsize <= 2 and samples.dtype.kind in "ui"
         if name == "cubic" and narrow and plane.no_data is None and np.isfinite(flow.sum()):
             outside = None if self.repeat_edge else fill
-            out = warped(samples, matrix, Workers(1), shape, outside, flow if flow.size else None)
+            out = warped(samples, matrix, SERIAL, shape, outside, flow if flow.size else None)
             return out if plane.limit is None else np.minimum(out, plane.limit, out=out)
         values = samples.astype("f4" if np.can_cast(samples.dtype, "f4") else "f8")
         if plane.no_data is not None:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from flowkit.core.samples import Plane
-from flowkit.imageops.jit import SERIAL, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import blurred, doubled, pyramid
 from flowkit.imageops.simd import pick, read, where, write
 from flowkit.imageops.warping import Warp
+from flowkit.imageops.workers import SERIAL
 from flowkit.interpolation.layers import PairMotion
 
 _PHASES, _SOFTNESSES = 64, 12

@@ -11,10 +11,11 @@ import numpy as np
 
 from flowkit.core.pairs import checked_pair, luma
 from flowkit.core.types import Estimate
-from flowkit.imageops.jit import SERIAL, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import blurred, closest_marked, doubled, halved, planes_of, pyramid
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.simd import pick, read, total, write
+from flowkit.imageops.workers import SERIAL
 
 _OFFSETS = np.array(
     [[0, 0, 6, 0, -6, 0, 12, -12, -12, 12], [0, 0, 0, 6, 0, -6, 12, 12, -12, -12]]

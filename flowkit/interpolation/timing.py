@@ -11,9 +11,9 @@ import numpy as np
 
 from flowkit.core.errors import InputError
 from flowkit.filterflow.estimator import FilterFlow
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, pyramid
 from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.workers import SERIAL
 from flowkit.io.containers.base import SourceFrame
 
 _Item = TypeVar("_Item")
@@ -61,7 +61,7 @@ def _keys(frames: Iterable[SourceFrame], rate: float) -> Iterator[KeyFrame]:
         start = time if start is None else start
         planes = np.nan_to_num(np.atleast_3d(image).transpose(2, 0, 1).astype("f4", order="C"))
         levels = max(2, int(math.log2(min(image.shape[:2]) / 45)))
-        yield KeyFrame(frame, image, pyramid(planes, levels, Workers(1))[-1], time - start)
+        yield KeyFrame(frame, image, pyramid(planes, levels, SERIAL)[-1], time - start)
 
 
 def _without_repeats(keys: Iterator[KeyFrame], most_copies: float) -> Iterator[KeyFrame]:
@@ -102,7 +102,7 @@ def _moves(change: float, one: KeyFrame, other: KeyFrame) -> bool:
     """Whether a change is too great for noise, or flow explains most of it."""
     if not _ROUNDING < change < 2 * _CODING_NOISE:
         return change > _ROUNDING
-    moved = Sampler(other.thumbnail, Workers(1)).warp(_flow(one, other))
+    moved = Sampler(other.thumbnail, SERIAL).warp(_flow(one, other))
     after, before = (np.square(one.thumbnail - image).sum() for image in (moved, other.thumbnail))
     return bool(after < before / 2)
 
@@ -111,7 +111,7 @@ def _change(one: KeyFrame, other: KeyFrame) -> float:
     """The greatest local change, so that a small thing's motion counts in full."""
     if one.thumbnail.shape != other.thumbnail.shape:
         return 1
-    change = blurred(np.abs(one.thumbnail - other.thumbnail), 0.8, Workers(1)).max()
+    change = blurred(np.abs(one.thumbnail - other.thumbnail), 0.8, SERIAL).max()
     return float(change / (np.ptp(one.thumbnail) + 1e-30))
 
 

@@ -15,9 +15,9 @@ from flowkit.filterflow.model import Bending, Data, Divergence, Model, SplineBas
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.spline.solver import FittedSpline, fit_spline
 from flowkit.filterflow.model.state import Term
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.workers import SERIAL, Workers
 from flowkit.measurement.result import MEASURED, Measurement, in_units
 from flowkit.measurement.settings import MeasureSettings, Strain
 from flowkit.measurement.validity import failed_cells, flags
@@ -107,7 +107,7 @@ def measure(
 
 def followed(first: np.ndarray, second: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
     """Rough (H, W, 2) flow, found near a guess. As the next frame's guess, it cannot drift."""
-    return np.moveaxis(_start(_job(first, second, guess, None, Workers(1))), 0, 2)
+    return np.moveaxis(_start(_job(first, second, guess, None, SERIAL)), 0, 2)
 
 
 def masked(image: np.ndarray, mask: np.ndarray) -> np.ndarray:

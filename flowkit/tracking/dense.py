@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from flowkit.core.fields import lands_inside, magnitude
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import closest_marked, doubled
+from flowkit.imageops.workers import SERIAL
 from flowkit.io.fields import FIELD_FORMATS, field_parts
 from flowkit.io.files import atomic_folder
 from flowkit.io.folders import list_files
@@ -43,7 +43,7 @@ def writing_fields(
                 planes = np.zeros((3, *start.shape[:2]), np.float32)
                 moves = found.positions - start.reshape(-1, 2)[found.ids]
                 planes.reshape(3, -1)[:, found.ids] = *moves.T, found.confidence > 0
-                planes = doubled(planes, shape, Workers(1))
+                planes = doubled(planes, shape, SERIAL)
                 flow, visible = np.dstack([planes[0], planes[1]]), planes[2] > 0.5
                 files = {f"tracked{suffix}": field_parts(f"flow{suffix}", flow)}
                 files["hidden.png"] = [encode_picture(".png", ~visible * np.uint8(255))]

@@ -15,9 +15,10 @@ from flowkit.core.fields import lands_inside, magnitude
 from flowkit.core.pairs import checked_pair
 from flowkit.core.types import Estimator
 from flowkit.imageops.geometry import robust_matrix
-from flowkit.imageops.jit import SERIAL, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import halved
 from flowkit.imageops.warping import warped
+from flowkit.imageops.workers import SERIAL
 from flowkit.tracking.hidden import guessed
 
 _OLDEST, _FIRST_SIGHTS = 32, 6

@@ -17,7 +17,7 @@ from flowkit.filterflow.model import (
 from flowkit.filterflow.model.descent import Descent
 from flowkit.filterflow.model.frank_wolfe import GROUP_SMOOTHING
 from flowkit.filterflow.model.problem import Linearisation
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 STIFFNESS = np.array([[0.6, 0.2], [0.2, 0.3]])
 

@@ -9,8 +9,9 @@ from flowkit.filterflow.model.frank_wolfe import (
     map_gradient,
 )
 from flowkit.filterflow.model.measures import duality_gap
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import write
+from flowkit.imageops.workers import Workers
 from tests.filterflow.reference import finite_differences, posed
 
 every_kind = pytest.mark.parametrize("kind", ["flow", "stereo", "affine", "general"])

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from flowkit import FilterFlow, read_flow
 from flowkit.filterflow.model.kernel_matrix import KernelMatrix
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 from tests.classical.scenes import errors, noise, photo
 from tests.helpers import save
 

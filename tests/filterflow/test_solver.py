@@ -13,8 +13,8 @@ from flowkit.filterflow.model.lucas_kanade import lucas_kanade
 from flowkit.filterflow.model.settings import PRINTED, PaperSettings
 from flowkit.filterflow.model.smoothing import local_jacobian, plain_median
 from flowkit.filterflow.model.solver import solve
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.splines import Spline
+from flowkit.imageops.workers import Workers
 
 SCENES = {"flow": flow_scene, "stereo": stereo_scene, "affine": affine_scene}
 DEFAULTS = PaperSettings()

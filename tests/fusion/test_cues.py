@@ -7,7 +7,7 @@ import torch
 from flowkit.fusion.candidates import completed, with_derived
 from flowkit.fusion.chooser import Chooser
 from flowkit.fusion.cues import Candidates, cell_means, measured
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 from tests.nets.examples import scene
 
 SHAPE = (37, 50)

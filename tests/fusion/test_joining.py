@@ -12,7 +12,7 @@ from flowkit import FlowNetwork, InputError
 from flowkit.datasets.synthetic import SceneSettings, flow_scene
 from flowkit.fusion.cues import Candidates
 from flowkit.fusion.joining import joined
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 from flowkit.nets.settings import Inference
 from flowkit.nets.weights.files import save_weights
 from tests.nets.examples import network, scene

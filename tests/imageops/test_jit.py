@@ -10,13 +10,14 @@ import pytest
 
 from flowkit import FilterFlow, read_flow, read_image
 from flowkit.core.normalisation.planes import normalised
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import planes_of
+from flowkit.imageops.workers import Workers
 from tests.helpers import ROOT, SAMPLES, run_python
 
 BLUR = """
 import numpy as np
-from flowkit.imageops.jit import Workers, when_compiling
+from flowkit.imageops.jit import when_compiling
+from flowkit.imageops.workers import Workers
 from flowkit.imageops.planes import halved
 with when_compiling(lambda: print("compiling")):
     print(halved(np.ones((1, 8, 8), np.float32), Workers(1)).sum())

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import LANES, load, ramp, read, spread, total, where, write
 from flowkit.imageops.warping import resample
+from flowkit.imageops.workers import Workers
 
 SMALL, LARGE = LANES - 2, 2 * LANES - 2
 """The sides of blocks. With a margin for the gradients, their rows are whole vectors."""

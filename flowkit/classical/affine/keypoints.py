@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flowkit.imageops.geometry import resizing
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.simd import LANES, cast, load, read, sqrt, store, total
 from flowkit.imageops.warping import warped
+from flowkit.imageops.workers import Workers
 
 _SMALLEST_SIDE = 24
 """Pixels: the width of a descriptor's patch."""

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from flowkit.core.normalisation.holes import filled
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, pyramid
+from flowkit.imageops.workers import Workers
 
 BLUR, _SHADING = 0.8, 2.0
 """Pixels: the σ that images are compared at, and the one above which detail is only shading."""

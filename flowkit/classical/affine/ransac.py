@@ -5,7 +5,7 @@ import numpy as np
 from flowkit.classical.affine.keypoints import Keypoints, closest_descriptors, find_keypoints
 from flowkit.classical.affine.pyramids import Pyramid
 from flowkit.imageops.geometry import matrix_between, projected
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 _MOST_MATCHES, _MOST_SEEDS, _MOST_TRIES = 600, 100, 4
 """The best matches that are used, those of them that seed a group, and the motions looked for. They

@@ -17,8 +17,8 @@ from flowkit.core.normalisation.extremes import Levels, missing_data
 from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import checked_pair, luma
 from flowkit.imageops.geometry import resizing
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.warping import warped
+from flowkit.imageops.workers import Workers
 
 SURE = 0.1
 """Pixels. With a smaller standard error, no other size, reference or motion is worth trying."""

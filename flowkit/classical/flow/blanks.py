@@ -5,8 +5,8 @@ import numpy as np
 from flowkit.classical.flow.correspondence import Correspondence
 from flowkit.classical.matching.reliability import Matches
 from flowkit.imageops.geometry import robust_matrix
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.noise import signal_share
+from flowkit.imageops.workers import Workers
 
 _APART = 4
 """Seeds this far apart share no pixels, so they differ by noise even where the motion is one."""

@@ -13,9 +13,9 @@ from flowkit.classical.matching.matcher import matching_level, search_offsets
 from flowkit.classical.matching.patchmatch import MatchLevel
 from flowkit.classical.matching.reliability import Matches, reliable_matches
 from flowkit.imageops.geometry import resizing, robust_matrix
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.noise import blockiness, denoised, noise_sigma
 from flowkit.imageops.planes import blurred, pyramid
+from flowkit.imageops.workers import Workers
 
 _DISTINCT, _NOISE_COST = 0.6, 2.0
 """The mean match weight at which full size and half size are equally accurate, and what each unit

@@ -12,10 +12,11 @@ from flowkit.classical.matching.interpolation import Field
 from flowkit.classical.variational.occlusion import mismatch
 from flowkit.classical.variational.refiner import Refiner
 from flowkit.core.fields import leaving
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.planes import blurred, halved
 from flowkit.imageops.simd import LANES, load, spread, write
+from flowkit.imageops.workers import Workers
 
 _CELL = 4
 """Pixels: the side of the cells in which the residual is judged."""
@@ -52,7 +53,7 @@ def add_lost_objects(field: Field, refiner: Refiner, workers: Workers) -> bool:
         points = np.add(points[:: len(points) // 48 + 1], (rows.start, columns.start))
         if len(points) < 12:  # A line or a speck fits anywhere.
             continue
-        if shift := _best_shift(pair(), points, field.flow, residual, unexplained):
+        if shift := _best_shift(pair(), points, field.flow, residual, unexplained, workers):
             (first, second), unchanged = pair(), False
             i, j = points.mean(axis=0).astype(int)
             rows, columns = _around(i, j, _SIZE)
@@ -76,12 +77,13 @@ def _best_shift(
     flow: np.ndarray,
     residual: np.ndarray,
     unexplained: np.ndarray,
+    workers: Workers,
 ) -> tuple[int, int] | None:
     """The (u, v) that alone fits (n, 2) points y, x. Near their flow, they are only occluded."""
     y, x = points.T
     left, top = np.rint(flow[:, y, x].mean(axis=1)).astype(int) - _RADIUS
     costs = np.full((2 * _RADIUS, 2 * _RADIUS), np.inf, np.float32)
-    _costs(*pair, y.copy(), x.copy(), unexplained, top, left, costs)
+    workers.run(_costs, len(costs), *pair, y.copy(), x.copy(), unexplained, top, left, costs)
     row, column = divmod(int(costs.argmin()), len(costs))
     best = costs[row, column] + NOISE_FLOOR / 2  # A blank fits exactly, which proves nothing.
     costs[_around(row, column, 6)] = np.inf  # A plain object fits nearly as well a little off.
@@ -104,11 +106,13 @@ def _costs(
     top: int,
     left: int,
     out: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """The points' mean difference at each shift from (left, top) on that is worth trying."""
     channels, height, width = first.shape
     y, x = ys.sum() // len(ys), xs.sum() // len(xs)
-    for row in range(max(-y - top, 0), min(height - y - top, len(out))):
+    for row in range(max(-y - top, start), min(height - y - top, stop)):
         v = top + row
         for column in range(0, out.shape[1], LANES):
             u, wanted = left + column, 0

@@ -14,10 +14,10 @@ from flowkit.classical.matching.interpolation import interpolate
 from flowkit.classical.matching.reliability import Matches
 from flowkit.classical.matching.superpixels import slic
 from flowkit.core.fields import leaving
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import median
 from flowkit.imageops.planes import blurred, doubled_flow, halved
 from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.workers import Workers
 
 _WELL_MATCHED = 0.82
 """A match score above which a second search has nothing left to win."""

@@ -6,9 +6,9 @@ from flowkit.classical.flow.presets import FlowPreset
 from flowkit.classical.matching.superpixels import Superpixels, slic
 from flowkit.core.fields import leaving
 from flowkit.imageops.geometry import matrix_flow
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, halved
 from flowkit.imageops.sampling import Sampler
+from flowkit.imageops.workers import Workers
 
 
 class View:

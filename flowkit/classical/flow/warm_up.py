@@ -9,13 +9,13 @@ from flowkit.classical.matching.interpolation import Field, interpolate
 from flowkit.classical.matching.reliability import Matches
 from flowkit.classical.matching.superpixels import slic
 from flowkit.classical.variational.refiner import Refiner
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import doubled_flow, doubled_slopes, interleaved
+from flowkit.imageops.workers import SERIAL
 
 
 def warm_up() -> None:
     """Run each stage after matching on a blank, the last one first."""
-    workers, shape, blank = Workers(1), (24, 24), np.zeros((4, 12, 12), np.float32)
+    workers, shape, blank = SERIAL, (24, 24), np.zeros((4, 12, 12), np.float32)
     field = Field(doubled_flow(blank[:2], shape, workers), doubled_slopes(blank, shape, workers))
     image = field.jacobian[:3]
     interleaved(field.flow, workers)

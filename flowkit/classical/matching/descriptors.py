@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.planes import blurred, gaussian_taps, pyramid
 from flowkit.imageops.simd import (
@@ -19,6 +19,7 @@ from flowkit.imageops.simd import (
     total,
     write,
 )
+from flowkit.imageops.workers import Workers
 
 SPACING = 3
 """Pixels from one cell to the next."""

@@ -12,9 +12,10 @@ import numpy as np
 
 from flowkit.classical.matching.reliability import Matches
 from flowkit.classical.matching.superpixels import Superpixels, nearest_among
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import closest_marked
 from flowkit.imageops.simd import LANES, read, spread, total
+from flowkit.imageops.workers import Workers
 
 _FALLOFF, _FALLOFF_GROWTH = 3.0, 0.3
 """Weights fade over this many superpixels along the image, plus this share of the way to the
@@ -61,12 +62,18 @@ def interpolate(
     found, distances = nearest_among(superpixels, held[:, _WEIGHT, 0] > 0, support, workers)
     reached = np.isfinite(distances[:, 0])
     closest = np.where(reached, distances[:, 0], np.float32(0))[:, None]
-    weights = np.exp((closest - distances) / (_FALLOFF * smoothness + _FALLOFF_GROWTH * closest))
-    unlike = 1 + sum(
-        np.square((colour.take(found) - colour[:, None]) * (1 / _UNLIKE))
-        for colour in superpixels.centres.T[2:]
+    falloff = _FALLOFF * smoothness + _FALLOFF_GROWTH * closest
+    weights, unlike = workers.both(
+        lambda: np.exp((closest - distances) / falloff),
+        lambda: (
+            1
+            + sum(
+                np.square((colour.take(found) - colour[:, None]) * (1 / _UNLIKE))
+                for colour in superpixels.centres.T[2:]
+            )
+        ),
     )
-    weights[weights < _NEGLIGIBLE] = 0
+    weights *= weights >= _NEGLIGIBLE
     votes = weights / unlike
     for number in range(rounds):
         arguments = held, found, votes, weights, models.copy(), number, models

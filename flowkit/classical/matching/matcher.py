@@ -5,7 +5,7 @@ import numpy as np
 from flowkit.classical.matching import patchmatch
 from flowkit.classical.matching.descriptors import Describer
 from flowkit.classical.matching.repeats import is_repeating, shortest_flow
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 _MOST_MATCHED_PIXELS = 1_500_000
 """Larger images are matched at a reduced size, where a descriptor spans more than noise."""

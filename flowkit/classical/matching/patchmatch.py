@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.classical.matching.descriptors import Descriptors, descriptor_at, matching_cost
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import cast, ramp, spread, where, write
+from flowkit.imageops.workers import SERIAL, Workers
 
 _BAND = 24
 """Seed rows that a sweep treats in sequence. Fixed, so that the thread count changes nothing."""
@@ -27,8 +28,8 @@ _NEAR = 24
 """Pixels: how far random offsets jump on the second finest level. Coarser ones jump anywhere."""
 _CONVERGED = 2
 """On the two finest levels, a seed that agrees with its neighbours this well is not revisited."""
-_FEWEST_SHARED = 2000
-"""Waking a thread takes longer than sweeping fewer seeds."""
+_FEWEST_SHARED = 500
+"""Handing work to a thread takes longer than sweeping fewer seeds."""
 _NEVER = 1 << 26
 """A cost above any real one, which still fits 32 bits when multiplied by `_TRIES`."""
 
@@ -98,8 +99,8 @@ def at_guess(level: MatchLevel, guess: np.ndarray, workers: Workers) -> MatchLev
     limit = max(first.width, first.height)
     offsets = np.rint(np.moveaxis(guess, 0, 2).clip(-limit, limit)).astype(np.int32, order="C")
     forward = _inherited(first, second, stride, _without_costs(offsets, 1), 1, workers)
-    returning = -forward.offsets
-    _invert(forward, returning)
+    hints = _hints(MatchLevel(first, second, forward, forward))
+    returning = np.where(hints[..., 2:] < _NEVER, hints[..., :2], -forward.offsets)
     backward = _inherited(second, first, stride, _without_costs(returning, stride), 1, workers)
     return MatchLevel(first, second, forward, backward)
 
@@ -132,30 +133,29 @@ def _inherited(
 
 def _improve(level: MatchLevel, sweeps: int, radius: int, workers: Workers) -> None:
     """Sweep both directions side by side. Each takes hints from the other's last sweep."""
-    first, second, forward, backward = level
-    if forward.costs.size < _FEWEST_SHARED:
-        workers = Workers(1)
+    if level.forward.costs.size < _FEWEST_SHARED:
+        workers = SERIAL
+    reverse, by_band = level.reversed(), workers if workers.threads > 2 else SERIAL
 
-    def hints(grid: OffsetGrid, reverse: OffsetGrid) -> np.ndarray:
-        _invert(reverse, offered := grid.offsets.copy())
-        return offered
-
-    def sweep(
-        here: Descriptors, there: Descriptors, grid: OffsetGrid, hints: np.ndarray, number: int
-    ) -> None:
+    def sweep(one: MatchLevel, hints: np.ndarray, number: int) -> np.ndarray:
+        """Returns the hints for the other direction, if it sweeps again."""
         shift = number * 7 % _BAND  # So that no row stays at the edge of a band.
         converged = _CONVERGED if number and radius <= _NEAR else -1
-        arguments = here, there, grid, grid.offsets.copy(), hints, number, shift, radius, converged
-        workers.run(_sweep, -(-(len(hints) + shift) // _BAND), *arguments, least=1)
+        arguments = *one[:3], one.forward.offsets.copy(), hints, number, shift, radius, converged
+        by_band.run(_sweep, -(-(len(hints) + shift) // _BAND), *arguments, least=1)
+        return _hints(one) if number + 1 < sweeps else hints
 
+    back, out = workers.both(partial(_hints, level), partial(_hints, reverse))
     for number in range(sweeps):
-        out, back = workers.both(
-            partial(hints, forward, backward), partial(hints, backward, forward)
+        back, out = workers.both(
+            partial(sweep, level, out, number), partial(sweep, reverse, back, number)
         )
-        workers.both(
-            partial(sweep, first, second, forward, out, number),
-            partial(sweep, second, first, backward, back, number),
-        )
+
+
+def _hints(level: MatchLevel) -> np.ndarray:
+    """(rows, columns, 3), for each backward seed: the u, v and cost of a forward offset."""
+    _invert(level.forward, hints := np.empty((*level.backward.costs.shape, 3), np.int32))
+    return hints
 
 
 @kernel
@@ -195,18 +195,19 @@ def _inherit(
 
 @kernel
 def _invert(reverse: OffsetGrid, hints: np.ndarray) -> None:
-    """Offer each seed the cheapest reverse offset that lands on it, turned round."""
+    """Offer each seed the cheapest reverse offset that lands on it, turned round, or `_NEVER`."""
     rows, columns, _ = hints.shape
     stride, shrink = reverse.stride, np.float32(1.0000001 / reverse.stride)
-    best = np.full((rows, columns), _NEVER, np.int32)
+    for i in range(rows):
+        for j in range(columns):
+            hints[i, j, 2] = _NEVER
     for i in range(reverse.costs.shape[0]):
         for j in range(reverse.costs.shape[1]):
-            u, v = reverse.offsets[i, j, 0], reverse.offsets[i, j, 1]
-            row = min(int(np.float32(i * stride + stride // 2 + v) * shrink), rows - 1)
-            column = min(int(np.float32(j * stride + stride // 2 + u) * shrink), columns - 1)
-            if reverse.costs[i, j] < best[row, column]:
-                best[row, column] = reverse.costs[i, j]
-                hints[row, column, 0], hints[row, column, 1] = -u, -v
+            u, v, cost = reverse.offsets[i, j, 0], reverse.offsets[i, j, 1], reverse.costs[i, j]
+            y = np.uint64(min(int(np.float32(i * stride + stride // 2 + v) * shrink), rows - 1))
+            x = np.uint64(min(int(np.float32(j * stride + stride // 2 + u) * shrink), columns - 1))
+            if cost < hints[y, x, 2]:
+                hints[y, x, 0], hints[y, x, 1], hints[y, x, 2] = -u, -v, cost
 
 
 @helper
@@ -271,7 +272,8 @@ def _sweep(
                     _offset(below, min(i + 1, rows - 1), j),
                 )
                 (u, v), cost = _offset(offsets, i, j), grid.costs[np.uint64(i), np.uint64(j)]
-                hint = _offset(hints, i, j)
+                hinted = hints[np.uint64(i), np.uint64(j), 2] < _NEVER
+                hint = _offset(hints, i, j) if hinted else (u, v)
                 disagreement = abs(hint[0] - u) + abs(hint[1] - v)
                 for other_u, other_v in around:
                     disagreement += abs(other_u - u) + abs(other_v - v)

@@ -6,8 +6,9 @@ import numpy as np
 
 from flowkit.classical.matching.descriptors import Descriptors, descriptor_at, matching_cost
 from flowkit.classical.matching.patchmatch import MatchLevel, OffsetGrid
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import closest_marked
+from flowkit.imageops.workers import Workers
 
 _ROUND_TRIP = 5
 """Square pixels by which the reverse offset may miss home, since seeds lie 3 pixels apart."""

@@ -10,7 +10,8 @@ from flowkit.classical.matching.descriptors import Descriptors, descriptor_at, m
 from flowkit.classical.matching.patchmatch import MatchLevel, OffsetGrid
 from flowkit.core.pairs import luma
 from flowkit.imageops.geometry import matrix_flow
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
+from flowkit.imageops.workers import Workers
 
 _SAMPLES = 160
 """How many periods are tried, and at how many pixels."""

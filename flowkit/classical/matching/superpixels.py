@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import LANES, least, load, ramp, read, spread, store, where
+from flowkit.imageops.workers import Workers
 
 _COMPACTNESS = 0.08
 """The colour difference that counts as much as one cell's width."""

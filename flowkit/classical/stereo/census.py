@@ -6,9 +6,10 @@ on either side, so that a vector of disparities may reach past the image.
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import blurred, pyramid
 from flowkit.imageops.simd import LANES, cast, load, spread, store, where
+from flowkit.imageops.workers import Workers
 
 GROUP = 64
 """Disparities are searched in whole vectors of this many."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.classical.stereo.merge import DISPARITY, EVIDENCE, WEIGHT, LevelMerge
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.perceptron import predict, stored_weights
 from flowkit.imageops.planes import blurred, doubled_slopes, halved
 from flowkit.imageops.simd import (
@@ -22,6 +22,7 @@ from flowkit.imageops.simd import (
     where,
     write,
 )
+from flowkit.imageops.workers import Workers
 
 FEATURES = 24
 """The cues at each pixel."""

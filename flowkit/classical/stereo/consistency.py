@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
+from flowkit.imageops.workers import Workers
 
 _SMOOTH_STEP = 1.0
 """Pixels of disparity between neighbours. A larger step is the edge of a surface."""

@@ -12,8 +12,8 @@ from flowkit.classical.stereo.merge import LevelMerge, Matching, fuse
 from flowkit.classical.stereo.presets import StereoPreset
 from flowkit.classical.stereo.search import Candidates, DisparityRange
 from flowkit.classical.stereo.sgm import NO_MATCH, match_view
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, doubled_flow, pyramid
+from flowkit.imageops.workers import Workers
 
 LEFT, RIGHT = 0, 1
 _LEVELS, _LEAST_SIDE = 3, 32

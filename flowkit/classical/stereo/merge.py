@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flowkit.classical.stereo.consistency import drop_speckles
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import blurred, doubled_slopes
 from flowkit.imageops.simd import LANES, cast, load, store, total, where
+from flowkit.imageops.workers import Workers
 
 DISPARITY, WEIGHT, EVIDENCE = range(3)
 """The planes of a fused level."""

@@ -21,8 +21,8 @@ from flowkit.classical.stereo.solver import densify
 from flowkit.classical.stereo.support import Support
 from flowkit.core.errors import NoMatchError
 from flowkit.imageops.filters import bilinear_filters
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import doubled_slopes
+from flowkit.imageops.workers import SERIAL
 
 _NOTICEABLE_ROW_ERROR = 0.5
 """A smaller one is corrected for the matching, but left out of the flow."""
@@ -157,4 +157,4 @@ def _solution(
 
 def _through_rows(filters: Callable[[], Any], rows: RowError) -> Any:
     """Filters over the rectified right image, as filters over the given one."""
-    return filters() @ bilinear_filters(np.dstack(tuple(rows.flow(None, Workers(1)))), rows.shape)
+    return filters() @ bilinear_filters(np.dstack(tuple(rows.flow(None, SERIAL))), rows.shape)

@@ -11,10 +11,10 @@ from flowkit.classical.stereo.rows import RowError, fit_row_error, measure_row_e
 from flowkit.classical.stereo.support import Support, support_points
 from flowkit.core.errors import NoMatchError
 from flowkit.imageops.geometry import projected
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, pyramid
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.tone import UNCHANGED, Tone, matched_tone
+from flowkit.imageops.workers import Workers
 
 _CLEAR_SHARE, _CLEAR_POINTS, _CLEAR_ROW_ERROR = 0.33, 30, 2.5
 """With this much support along the rows, a pair needs no search of the whole image."""

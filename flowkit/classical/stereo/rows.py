@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowkit.classical.stereo.support import Support
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import LANES, load, ramp, spread, store, total
+from flowkit.imageops.workers import Workers
 
 _POWERS = np.array([(i, j) for i in range(4) for j in range(4 - i)])
 """Of x and y in a cubic, which follows a lens."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from flowkit.classical.stereo.census import ALIKE, BLOCKED, GROUP, NARROW, SLOPE, WIDE
 from flowkit.classical.stereo.search import Candidates
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import (
     LANES,
     cast,
@@ -28,6 +28,7 @@ from flowkit.imageops.simd import (
     where,
     write,
 )
+from flowkit.imageops.workers import Workers
 
 NO_MATCH = -1e5
 """A disparity that fails the left–right check from either side."""

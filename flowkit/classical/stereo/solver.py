@@ -12,11 +12,12 @@ from flowkit.classical.stereo.levels import LEFT, Matched, doubled
 from flowkit.classical.stereo.merge import DISPARITY, WEIGHT
 from flowkit.classical.stereo.presets import StereoPreset
 from flowkit.classical.variational.refiner import Refiner
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.median import median, weighted_median
 from flowkit.imageops.planes import blurred, doubled_slopes, halved
 from flowkit.imageops.sampling import Sampler
 from flowkit.imageops.simd import LANES, load, store, where
+from flowkit.imageops.workers import Workers
 
 _STRIDE = 3
 """Pixels between the matches that planes are fitted to, as in flow mode."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from flowkit.classical.stereo.census import BLOCKED, GROUP, WIDE
 from flowkit.classical.stereo.consistency import drop_speckles
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import (
     cast,
     count_bits,
@@ -20,6 +20,7 @@ from flowkit.imageops.simd import (
     where,
     write,
 )
+from flowkit.imageops.workers import Workers
 
 _STRIDE, _SPACING = 3, 3
 """Pixels between seeds, and between the nine census codes that describe one."""

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.noise import NOISE_FLOOR
 from flowkit.imageops.simd import LANES, load, ramp, spread, sqrt, store, where
+from flowkit.imageops.workers import Workers
 
 _NOISE_GAIN = 0.5
 """What each unit of the images' noise σ adds to `NOISE_FLOOR`."""

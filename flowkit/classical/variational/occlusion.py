@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.simd import LANES, load, spread, store
+from flowkit.imageops.workers import Workers
 
 _SAME_SURFACE = 2.0
 """Pixels that land together, with flows closer than this, are one surface shrinking."""

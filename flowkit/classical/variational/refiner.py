@@ -6,12 +6,12 @@ from flowkit.classical.matching.interpolation import Field
 from flowkit.classical.variational.data_term import linearise
 from flowkit.classical.variational.occlusion import mismatch, occluded
 from flowkit.classical.variational.relaxation import link_strengths, relax
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import median, weighted_median
 from flowkit.imageops.noise import signal_share
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.sampling import SMOOTH_BLUR, Sampler
 from flowkit.imageops.tone import UNCHANGED, Tone
+from flowkit.imageops.workers import Workers
 
 _NOISY_SMOOTHNESS = 20.0
 """What each unit of noise σ adds to a smoothness of one."""
@@ -104,15 +104,21 @@ class Refiner:
 
         Returns the flow and its mismatches.
         """
-        trust = mismatches * mismatches
-        trust += _TRUSTED_MISMATCH**2
-        np.reciprocal(trust, out=trust)
-        trust[occluded(field.flow, mismatches, self._workers)] *= _OCCLUDED_TRUST
+        hidden, trust = self._workers.both(
+            lambda: occluded(field.flow, mismatches, self._workers),
+            lambda: 1 / (mismatches * mismatches + _TRUSTED_MISMATCH**2),
+        )
+        trust[hidden] *= _OCCLUDED_TRUST
         flow = weighted_median(*field, self._sharp[0], trust, radius, _MEDIAN_STEP, self._workers)
         after = self.mismatch(flow)
         # The median also flattens eddies and ridges, which shows as a worse fit over an area.
-        harm = blurred((after - _TOLERATED_RISE * mismatches)[None], 3.0, self._workers)[0] > 0
-        harm &= np.abs(flow[0] - field.flow[0]) + np.abs(flow[1] - field.flow[1]) < 1
-        np.copyto(flow, field.flow, where=harm)
-        np.copyto(after, mismatches, where=harm)
+        rise = blurred((after - _TOLERATED_RISE * mismatches)[None], 3.0, self._workers)[0]
+
+        def restore(top: int, end: int) -> None:
+            new, old = flow[:, top:end], field.flow[:, top:end]
+            harm = (rise[top:end] > 0) & (np.abs(new[0] - old[0]) + np.abs(new[1] - old[1]) < 1)
+            np.copyto(new, old, where=harm)
+            np.copyto(after[top:end], mismatches[top:end], where=harm)
+
+        self._workers.run(restore, len(rise), least=48)
         return flow, after

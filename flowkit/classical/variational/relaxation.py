@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.simd import (
     LANES,
     load,
@@ -20,6 +20,7 @@ from flowkit.imageops.simd import (
     where,
     write,
 )
+from flowkit.imageops.workers import Workers
 
 _EDGE_SHARPNESS, _WEAKEST_LINK = 15.0, 0.05
 """One over the step, of the range, that leaves a link a quarter of its strength; and the strength

@@ -7,9 +7,9 @@ from flowkit.classical.job import Job
 from flowkit.classical.matching.interpolation import Field
 from flowkit.classical.variational.occlusion import occluded
 from flowkit.classical.variational.refiner import Refiner
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, doubled_flow, doubled_slopes, halved
 from flowkit.imageops.tone import matched_tone
+from flowkit.imageops.workers import Workers
 
 _COARSE_WARPS, _FINE_WARPS, _MEDIAN_RADIUS = 4, 3, 3
 """More than the solver's own, since another method's flow starts further off."""

@@ -4,8 +4,9 @@ import numpy as np
 
 from flowkit.filterflow.model.frank_wolfe import slack
 from flowkit.filterflow.model.problem import Problem, normalising
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import read, total, write
+from flowkit.imageops.workers import Workers
 
 
 def share(problem: Problem, matrix: np.ndarray) -> None:

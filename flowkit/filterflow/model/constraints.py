@@ -9,7 +9,8 @@ from flowkit.core.errors import InputError
 from flowkit.filterflow.model.frank_wolfe import move_weight
 from flowkit.filterflow.model.problem import FORBIDDEN, Problem, tap_moves
 from flowkit.filterflow.model.state import Constraint, name_of
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
+from flowkit.imageops.workers import Workers
 
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)])
 """The eight neighbours, as x and y. The first two lie along the row."""

@@ -21,7 +21,7 @@ from flowkit.filterflow.model.problem import (
 )
 from flowkit.filterflow.model.state import State, read_only, summed
 from flowkit.imageops.geometry import fitted_matrix
-from flowkit.imageops.jit import Workers
+from flowkit.imageops.workers import Workers
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model

@@ -4,8 +4,8 @@ import numpy as np
 
 from flowkit.core.pairs import luma
 from flowkit.filterflow.model.settings import Data
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
+from flowkit.imageops.workers import Workers
 
 NOISE_SIGMA, _DETAIL_SIGMA, _CONTRAST_SIGMA = 0.5, 1.2, 1.0
 """Pixels: the blur against noise, the one that is subtracted, and the window of the contrast."""

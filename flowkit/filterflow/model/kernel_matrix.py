@@ -12,9 +12,9 @@ from flowkit.core.normalisation.holes import filled
 from flowkit.core.pairs import luma
 from flowkit.filterflow.model.features import NOISE_SIGMA, features
 from flowkit.filterflow.model.settings import Data
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import median
 from flowkit.imageops.planes import blurred, gaussian_taps
+from flowkit.imageops.workers import Workers
 
 _REACH = 4.0
 """A shorter Gaussian has less than its nominal variance."""

@@ -12,9 +12,9 @@ from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.kernel_matrix import KernelMatrix
 from flowkit.filterflow.model.problem import Linearisation
 from flowkit.filterflow.model.smoothing import local_jacobian
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, halved
 from flowkit.imageops.splines import Spline
+from flowkit.imageops.workers import Workers
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model

@@ -6,8 +6,9 @@ from flowkit.core.pairs import luma
 from flowkit.filterflow.model.features import features
 from flowkit.filterflow.model.levels import level_count
 from flowkit.filterflow.model.smoothing import plain_median
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import blurred, doubled_flow, pyramid
+from flowkit.imageops.workers import Workers
 
 _LEAST_SIDE = 4
 """Pixels on the coarsest level: about one window."""

@@ -15,8 +15,9 @@ from flowkit.filterflow.model.frank_wolfe import (
 )
 from flowkit.filterflow.model.problem import GLOBAL, LOCAL, NO_FIELD, Problem
 from flowkit.filterflow.model.settings import TAP_GROUP
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
 from flowkit.imageops.simd import ramp, read, spread, total, write
+from flowkit.imageops.workers import Workers
 
 
 class Measures(NamedTuple):

@@ -22,8 +22,8 @@ from flowkit.filterflow.model.spline.basis import SplineBasis
 from flowkit.filterflow.model.spline.solver import FittedSpline, fit_spline
 from flowkit.filterflow.model.state import Constraint, State, Term
 from flowkit.filterflow.model.terms import Bending
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import interleaved
+from flowkit.imageops.workers import Workers
 
 _MAPS = ("log_gain", "blur")
 

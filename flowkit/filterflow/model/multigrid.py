@@ -11,9 +11,10 @@ import numpy as np
 
 from flowkit.filterflow.model.frank_wolfe import centroid_gradient, field_gradient, map_gradient
 from flowkit.filterflow.model.problem import GLOBAL, NO_FIELD, Problem
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.planes import doubled
 from flowkit.imageops.simd import LANES, join, load, pick, ramp, read, spread, store, where
+from flowkit.imageops.workers import Workers
 
 _ITERATIONS, _SWEEPS = 4, 2
 """Of conjugate gradients, and of Gauss–Seidel on each level. Later rounds take up the rest."""

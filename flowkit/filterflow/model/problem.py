@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from flowkit.filterflow.model.settings import TAP_GROUP, stored_shape
-from flowkit.imageops.jit import Workers, kernel
+from flowkit.imageops.jit import kernel
+from flowkit.imageops.workers import Workers
 
 NO_FIELD, LOCAL, GLOBAL = range(3)
 """No affine motions; one a pixel, tied to its neighbours'; one a pixel, tied to a shared one."""

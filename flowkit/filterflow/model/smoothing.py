@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from flowkit.classical.variational.occlusion import occluded
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.median import weighted_median
 from flowkit.imageops.planes import blurred, doubled, halved
+from flowkit.imageops.workers import Workers
 
 _FINE_SIGMA, _BROAD_SIGMA = 1.0, 6.0
 """At half size."""

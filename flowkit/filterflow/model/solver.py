@@ -19,8 +19,8 @@ from flowkit.filterflow.model.smoothing import guided_median, plain_median
 from flowkit.filterflow.model.state import State
 from flowkit.imageops.filters import bilinear_filters
 from flowkit.imageops.geometry import fitted_matrix, matrix_flow
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred, doubled_flow, halved
+from flowkit.imageops.workers import Workers
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model

@@ -8,11 +8,12 @@ from scipy import ndimage
 from flowkit.core.pairs import luma
 from flowkit.filterflow.model.levels import Images
 from flowkit.filterflow.model.spline.basis import NodeGrid
-from flowkit.imageops.jit import Workers, helper, kernel
+from flowkit.imageops.jit import helper, kernel
 from flowkit.imageops.noise import noise_sigma
 from flowkit.imageops.planes import blurred
 from flowkit.imageops.simd import read, write
 from flowkit.imageops.splines import Spline
+from flowkit.imageops.workers import Workers
 
 _BLURS = 0.6, 0.8
 """Pixels. The lesser damps aliasing, and the greater is for noisy images."""

@@ -14,8 +14,8 @@ from flowkit.filterflow.model.spline.step import gauss_newton_step, jacobian
 from flowkit.filterflow.model.spline.stiffness import Stiffness
 from flowkit.filterflow.model.state import State, read_only, summed
 from flowkit.filterflow.model.terms import MISFIT_SCALE, Bending
-from flowkit.imageops.jit import Workers
 from flowkit.imageops.planes import blurred
+from flowkit.imageops.workers import Workers
 
 if TYPE_CHECKING:
     from flowkit.filterflow.model.model import Model
