@@ -1,5 +1,6 @@
 """How kernels are compiled."""
 
+import gc
 import re
 import threading
 import warnings
@@ -63,16 +64,22 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def when_compiling(callback: Callable[[], None]) -> Iterator[None]:
-    """Call back once if anything in the block must be compiled rather than loaded."""
-    first = threading.Lock()
+    """Call back once if anything in the block must be compiled rather than loaded.
+
+    Garbage collection pauses while numba compiles, of which it would take a sixth.
+    """
+    first, collecting = threading.Lock(), []
 
     class Listener(event.Listener):
         def on_start(self, _: object) -> None:
+            collecting.append(gc.isenabled())
+            gc.disable()
             if first.acquire(blocking=False):
                 callback()
 
         def on_end(self, _: object) -> None:
-            pass
+            if collecting and collecting.pop():
+                gc.enable()
 
     with event.install_listener("numba:compile", Listener()):
         yield

@@ -17,8 +17,8 @@ from flowkit.imageops.jit import kernel
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 _SPINS = 1000
-"""Turns, for about a third of a millisecond, before an idle thread sleeps. Waking it takes as long as a
-small kernel does."""
+"""Turns, for about 0.3 ms, before an idle thread sleeps. Waking it takes as long as a small kernel
+does."""
 _LINGER = 20
 """Further turns after news, by when its sender has let go of the GIL. Asking for the GIL sooner
 means sleeping on it."""

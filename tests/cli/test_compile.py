@@ -42,7 +42,9 @@ def test_the_second_process_compiles_only_what_a_first_run_needs():
             return sum(len(one.signatures) for one in kernels)
 
         photo = astronaut()
-        flowkit.FilterFlow(threads=1).estimate(photo[:128, :160], photo[2:130, 3:163])
+        first, second = photo[:128, :160].copy(), photo[2:130, 3:163]
+        first[40:60, 40:60] = 255  # An object to search for.
+        flowkit.FilterFlow(threads=1).estimate(first, second)
         before = loaded()
         warm_up()
         assert loaded() == before > 20

@@ -83,7 +83,8 @@ def _best_shift(
     y, x = points.T
     left, top = np.rint(flow[:, y, x].mean(axis=1)).astype(int) - _RADIUS
     costs = np.full((2 * _RADIUS, 2 * _RADIUS), np.inf, np.float32)
-    workers.run(_costs, len(costs), *pair, y.copy(), x.copy(), unexplained, top, left, costs)
+    places = y.copy(), x.copy(), tuple(points.sum(axis=0) // len(points))
+    workers.run(_costs, len(costs), *pair, *places, unexplained, top, left, costs)
     row, column = divmod(int(costs.argmin()), len(costs))
     best = costs[row, column] + NOISE_FLOOR / 2  # A blank fits exactly, which proves nothing.
     costs[_around(row, column, 6)] = np.inf  # A plain object fits nearly as well a little off.
@@ -102,6 +103,7 @@ def _costs(
     second: np.ndarray,
     ys: np.ndarray,
     xs: np.ndarray,
+    centre: tuple[int, int],
     unexplained: np.ndarray,
     top: int,
     left: int,
@@ -111,7 +113,7 @@ def _costs(
 ) -> None:
     """The points' mean difference at each shift from (left, top) on that is worth trying."""
     channels, height, width = first.shape
-    y, x = ys.sum() // len(ys), xs.sum() // len(xs)
+    y, x = centre
     for row in range(max(-y - top, start), min(height - y - top, stop)):
         v = top + row
         for column in range(0, out.shape[1], LANES):

@@ -58,7 +58,7 @@ def interpolate(
     held = np.zeros((count, 5, LANES), np.float32)
     models = np.zeros((count, 8), np.float32)
     models[:, 6:] = 2 * superpixels.centres[:, :2] + 0.5
-    _collect(matches, superpixels.labels, held, models)
+    _collect(matches, superpixels.labels, np.zeros(count, np.int32), held, models)
     found, distances = nearest_among(superpixels, held[:, _WEIGHT, 0] > 0, support, workers)
     reached = np.isfinite(distances[:, 0])
     closest = np.where(reached, distances[:, 0], np.float32(0))[:, None]
@@ -89,9 +89,10 @@ def interpolate(
 
 
 @kernel
-def _collect(matches: Matches, labels: np.ndarray, held: np.ndarray, models: np.ndarray) -> None:
+def _collect(
+    matches: Matches, labels: np.ndarray, seen: np.ndarray, held: np.ndarray, models: np.ndarray
+) -> None:
     """Hand each superpixel up to a vector's worth of its matches, and start it on their medoid."""
-    seen = np.zeros(len(held), np.int32)
     for i in range(matches.weights.shape[0]):
         for j in range(matches.weights.shape[1]):
             if matches.weights[i, j] <= 0:

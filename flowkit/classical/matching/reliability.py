@@ -66,10 +66,11 @@ def _plausibility(grid: OffsetGrid, quality: np.ndarray, there: Descriptors) -> 
 
     Wrong matches gather where the true one has left the image, so there it needs more still.
     """
-    component, match_score = _components(grid.offsets, quality)
+    component, match_score = np.zeros(quality.shape, np.int32), np.zeros(quality.size + 1, "f4")
+    match_score = match_score[: _components(grid.offsets, quality, component, match_score) + 1]
     trusted = match_score >= min(_TRUSTED_SCORE, max(match_score.max(), 1e-9))
     closest = closest_marked(trusted[component])
-    needed = _needed_score(grid, quality, component, closest, len(match_score), *there[2:])
+    _needed_score(grid, quality, component, closest, *there[2:], needed := np.zeros(len(trusted)))
     needed = np.clip(needed / np.maximum(match_score, 1e-9), 1e-9, _TRUSTED_SCORE)
     plausibility = np.where(trusted & (match_score > 0), 1, np.clip(match_score / needed - 1, 0, 1))
     return plausibility.astype(np.float32)[component]
@@ -131,11 +132,11 @@ def _subpixel_quality(
 
 
 @kernel
-def _components(offsets: np.ndarray, quality: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _components(
+    offsets: np.ndarray, quality: np.ndarray, component: np.ndarray, match_score: np.ndarray
+) -> int:
     """Number the connected patches of similar offsets from 1, and total each one's quality."""
     rows, columns = quality.shape
-    component = np.zeros((rows, columns), np.int32)
-    match_score = np.zeros(rows * columns + 1, np.float32)
     waiting = np.empty((rows * columns, 2), np.int32)
     count = 0
     for seed_i in range(rows):
@@ -156,7 +157,7 @@ def _components(offsets: np.ndarray, quality: np.ndarray) -> tuple[np.ndarray, n
                     if step <= _LINK and quality[y, x] > 0:
                         component[y, x], waiting[size, 0], waiting[size, 1] = count, y, x
                         size += 1
-    return component, match_score[: count + 1]
+    return count
 
 
 @kernel
@@ -165,12 +166,12 @@ def _needed_score(
     quality: np.ndarray,
     component: np.ndarray,
     closest: np.ndarray,
-    count: int,
     height: int,
     width: int,
-) -> np.ndarray:
+    needed: np.ndarray,
+) -> None:
     """For each component, the sum over its matches of their quality times what they need."""
-    needed, offsets = np.zeros(count), grid.offsets.reshape(-1, 2)
+    offsets = grid.offsets.reshape(-1, 2)
     for i in range(component.shape[0]):
         for j in range(component.shape[1]):
             u, v = offsets[closest[i, j], 0], offsets[closest[i, j], 1]
@@ -178,4 +179,3 @@ def _needed_score(
             stays = 0 <= j * grid.stride + u < width and 0 <= i * grid.stride + v < height
             need = _LEAST_SCORE * (1 + surprise / _SURPRISE_PIXELS)
             needed[component[i, j]] += quality[i, j] * need * (1 if stays else _LEAVING_FACTOR)
-    return needed

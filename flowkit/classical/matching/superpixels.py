@@ -40,11 +40,11 @@ def slic(image: np.ndarray, size: int, rounds: int, workers: Workers) -> Superpi
     y, x = np.arange(height, dtype=np.int32), np.arange(width, dtype=np.int32)
     labels = y[:, None] // size * columns + x // size
     centres = np.zeros((rows * columns, 5), np.float32)
-    _recentre(image, labels, centres)
+    _recentre(image, labels, np.zeros((len(centres), 6), np.float32), centres)
     for _ in range(rounds):
         cells = centres.reshape(rows, columns, 5)
         workers.run(_assign, height, image, cells, size, (_COMPACTNESS / size) ** 2, labels)
-        _recentre(image, labels, centres)
+        _recentre(image, labels, np.zeros((len(centres), 6), np.float32), centres)
 
     touching = np.full((len(centres), _MOST_TOUCHING), -1, np.int32)
     lengths = np.zeros(touching.shape, np.float32)
@@ -103,9 +103,8 @@ def _assign(
 
 
 @kernel
-def _recentre(image: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> None:
+def _recentre(image: np.ndarray, labels: np.ndarray, sums: np.ndarray, centres: np.ndarray) -> None:
     channels, height, width = image.shape
-    sums = np.zeros((len(centres), 6), np.float32)
     for y in range(height):
         for x in range(width):
             k = np.uint32(labels[y, x])
