@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import shutil
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -16,22 +15,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from flowkit.core.checks import check_choice
-from flowkit.core.errors import InputError, NoMatchError, RunError, naming, setting
+from flowkit.core.errors import InputError, NoMatchError, naming, setting
 from flowkit.core.fields import known
 from flowkit.core.pairs import checked_mask, checked_pair, size_of
 from flowkit.core.parallel import ahead
-from flowkit.core.text import counted, printable
+from flowkit.core.text import printable
 from flowkit.core.types import Estimator, Progress, silent
 from flowkit.io.clips import Clip
-from flowkit.io.documents import write_document
 from flowkit.io.field_index import FieldIndex
 from flowkit.io.fields import read_field
-from flowkit.io.files import check_outputs, write_atomically
 from flowkit.io.frames import Frame, Frames
 from flowkit.io.pixels import shrunk
-from flowkit.records import RECORD, UNMATCHED, Record, read_record
+from flowkit.records import UNMATCHED, Record
 from flowkit.results.modes import MODES
-from flowkit.results.outputs import BACKWARD, COMPANIONS, Content, ImagePair
+from flowkit.results.outputs import COMPANIONS, ImagePair
+from flowkit.sequence_folder import Files, SequenceFolder, write_files
 
 _SLACK_PIXELS, _MOST_SLACK = 1_000_000, 4
 """Pixels, and pairs, that may wait for each thread. A small pair is solved sooner than a disk
@@ -83,10 +81,6 @@ class _Item(NamedTuple):
     """By role."""
     pair: ImagePair
     guess: Path | None = None
-
-
-_Files = dict[Path, Content]
-"""In the order of writing. No content stands for a file that must not exist."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +203,9 @@ class SequenceRun:
                 f"{setting('overwrite')} starts afresh, so it goes with neither "
                 f"{setting('resume')} nor {setting('shard')}"
             )
-        folder = _Folder(self.folder, self._record(), self.clip, resume, overwrite, shard)
+        folder = SequenceFolder(
+            self.folder, self._record(), self.clip, resume, overwrite, shard.count
+        )
         total = self.clip.pair_count
         if total is not None:
             total = len(range(shard.index - 1, total, shard.count))
@@ -240,9 +236,9 @@ class SequenceRun:
             # Only a first result shows that the run can start, and how much it will write.
             files = self._encode(next(items))
             folder.claim(files, total and total - kept, notify)
-            _write(files)
+            write_files(files)
             del item, files
-            written = stage(lambda item: _write(self._encode(item)), items, helpers * slack)
+            written = stage(lambda item: write_files(self._encode(item)), items, helpers * slack)
             for computed, _ in enumerate(chain([None], written), 1):
                 progress("Pairs", computed, total and total - kept)
         folder.check_record()  # Another shard may have started at the same moment.
@@ -278,7 +274,7 @@ class SequenceRun:
             settings["init"] = hashlib.sha256(str(sums).encode()).hexdigest()[:32]
         return Record.of(self.clip, settings)
 
-    def _read(self, folder: "_Folder", frames: tuple[Frame, Frame]) -> _Item:
+    def _read(self, folder: SequenceFolder, frames: tuple[Frame, Frame]) -> _Item:
         first, second = frames
         pair = ImagePair(
             first.read(), second.read(), (first.label, second.label), self.mode, folder.settings
@@ -302,7 +298,7 @@ class SequenceRun:
             # Without the frames' names, which say where the footage lay.
             return item._replace(pair=item.pair.unmatched(str(error.__cause__ or error)))
 
-    def _encode(self, item: _Item) -> _Files:
+    def _encode(self, item: _Item) -> Files:
         reason = item.pair.estimate.report.get("unmatched")
         marker = self.folder / UNMATCHED / f"{item.paths['result'].stem}.txt"
         return {
@@ -314,129 +310,3 @@ class SequenceRun:
 def guess_for(guesses: FieldIndex, frame: str) -> Path:
     """The file in a folder of guesses for the pair that starts at the frame of this name."""
     return guesses.match({frame: [frame]}, "starting guess")[frame]
-
-
-def _write(files: _Files) -> None:
-    for path, content in files.items():
-        if content:
-            write_atomically(path, *content)
-        elif path.is_file():
-            path.unlink()
-
-
-class _Folder:
-    """The output folder, which never mixes the results of two runs, or results and other files."""
-
-    def __init__(
-        self, path: Path, record: Record, clip: Clip, resume: bool, overwrite: bool, shard: Shard
-    ) -> None:
-        self._path, self._record, self._resume = path, record, resume
-        self._suffixes = record.suffixes()
-        self.settings = record.settings
-        check_outputs([path / RECORD], [])
-        # Listed before the record is looked for, because other shards write that first.
-        self._present = record.existing(path)
-        check_outputs(self._present, clip.files)
-        sources = [frames.source.resolve() for frames in clip.sources]
-        if record.settings["format"] == ".png" and path.resolve() in sources:
-            raise InputError(f"{path}: PNG results would be taken for frames; use another folder")
-        self._earlier = self._earlier_record(overwrite)
-        mixed = self._earlier is not None and bool(self._earlier.earlier_results(path))
-        self._afresh = overwrite or (mixed and not resume and shard.count == 1)
-        self._clip = clip
-        if overwrite and self._earlier:
-            frames = {file.resolve() for file in clip.files}
-            theirs = [file for file in self._earlier.existing(path) if file.resolve() not in frames]
-            self._present = list({*self._present, *theirs})
-        self._edited = set() if self._afresh else self._edited_since(self._earlier)
-
-    def paths(self, first: Frame, second: Frame) -> dict[str, Path]:
-        """Each file is named after the frame on whose grid it lies."""
-        return {
-            role: self._record.folder_of(role, self._path)
-            / ((second if role.startswith(BACKWARD) else first).name + suffix)
-            for role, suffix in self._suffixes.items()
-        }
-
-    def has_finished(self, first: Frame, second: Frame) -> bool:
-        """Files appear whole, so existing is enough, unless a frame has been edited since."""
-        paths = self.paths(first, second).values()
-        return self._resume and first.name not in self._edited and all(map(Path.exists, paths))
-
-    def claim(self, files: _Files, pairs: int | None, notify: Callable[[str], None]) -> None:
-        """Make the folder this run's, if its disk can hold `pairs` more like these `files`."""
-        if pairs:
-            size = sum(memoryview(part).nbytes for content in files.values() for part in content)
-            self._check_space(size, pairs, notify)
-        # Old results go first, or a kill here would let them pass for this run's on resuming.
-        earlier = None if self._afresh else self.check_record()  # Another shard may have been here.
-        edited = [self._result(name) for name in self._edited_since(earlier)]
-        for path in self._present if self._afresh else edited:
-            path.unlink(missing_ok=True)
-        if earlier is None or edited or not earlier.is_current:
-            kept = earlier.earlier_results(self._path) if earlier else {}
-            write_document(self._path / RECORD, {**self._record.document, "earlier_results": kept})
-        self.check_record()
-
-    def check_record(self) -> Record | None:
-        earlier = read_record(self._path)
-        if earlier and (changes := self._record.differences(earlier)):
-            raise InputError(
-                f"{self._path}: it holds a run with other settings or input: {'; '.join(changes)}. "
-                f"Use another folder, or start afresh with {setting('overwrite')}"
-            )
-        return earlier
-
-    def _result(self, name: str) -> Path:
-        return self._path / (name + self._suffixes["result"])
-
-    def _edited_since(self, earlier: Record | None) -> set[str]:
-        """The pairs that have a frame which has changed."""
-        if earlier is None:
-            return set()
-        if "files" in earlier.document:
-            return self._record.edited(earlier)
-        # The first version of the record has no hashes, so go by the files' dates.
-        files = self._clip.files
-        dates = [file.stat().st_mtime_ns for file in files]
-        changed = {file.stem: max(dates[at : at + 2]) for at, file in enumerate(files)}
-        return {
-            name
-            for name in earlier.earlier_results(self._path)
-            if self._clip.frames.could_have(name)
-            and self._result(name).stat().st_mtime_ns < changed.get(name, dates[0])
-        }
-
-    def _earlier_record(self, overwrite: bool) -> Record | None:
-        if overwrite:
-            try:
-                return read_record(self._path)
-            except InputError:  # A damaged record is no reason to keep the folder.
-                return None
-        if (earlier := self.check_record()) is None and self._present:
-            raise InputError(
-                f"{self._present[0]}: it exists, and {self._path} has no record of the run that "
-                f"made it{', so there is nothing to resume' if self._resume else ''}. Use another "
-                f"folder, or start afresh with {setting('overwrite')}"
-            )
-        return earlier
-
-    def _check_space(self, pair_bytes: int, pairs: int, notify: Callable[[str], None]) -> None:
-        disk = next(up for up in (self._path / RECORD).resolve().parents if up.exists())
-        needed, free = pair_bytes * pairs, shutil.disk_usage(disk).free
-        amount = f"about {_amount(needed)} for {counted(pairs, 'pair')}"
-        replaced = 0 if self._resume else sum(path.stat().st_size for path in self._present)
-        # Later pairs may compress better than the first.
-        least = needed / 2 if self._suffixes["result"] == ".png" else needed
-        if least > free + replaced:
-            raise RunError(
-                f"{self._path}: the run would write {amount}, and the disk has {_amount(free)} "
-                f"free. {setting('scale')}, {setting('every')}, {setting('end')} or the PNG format "
-                "would write less"
-            )
-        notify(f"Writing {amount} to {self._path}")
-
-
-def _amount(size: float) -> str:
-    power = min(max((len(f"{size:.0f}") - 1) // 3, 1), 4)
-    return f"{size / 1000**power:,.1f} {' kMGT'[power]}B"

@@ -12,6 +12,7 @@ LAYERS = [
     "datasets viz",
     "results",
     "records",
+    "sequence_folder",
     "saved sequences",
     "evaluation",
     "classical",
