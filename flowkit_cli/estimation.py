@@ -40,8 +40,6 @@ from flowkit_cli.request import ChosenMethod, Request
 from flowkit_cli.terminal import ProgressBar, print_json, print_lines, say
 
 SCHEMA = "flowkit.estimate/1"
-_PIXELS_AT_ONCE = 4 * 1920 * 1080
-"""Bounds the memory of the pairs that are solved side by side. Further threads share rows."""
 _FILE_SUFFIXES = (*MODES["affine"].suffixes, ".mp4", ".gif")
 _LISTED_PAIRS = 20
 
@@ -189,11 +187,10 @@ def _run_sequence(solver: ChosenMethod, request: Request) -> _Summary:
         for note in frames.notes:
             say(note)
     threads = request.threads or available_cores()
-    at_once, (width, height) = 1, clip.frames.size
-    if solver.concurrent:
-        pairs = (clip.pair_count or threads * shard.count) // shard.count
-        most = max(1, min(pairs, _PIXELS_AT_ONCE // (width * height)))
-        at_once = threads // math.ceil(threads / most)
+    width, height = clip.frames.size
+    pairs = (clip.pair_count or threads * shard.count) // shard.count
+    most = max(1, min(pairs, solver.pixels_at_once // (width * height)))
+    at_once = threads // math.ceil(threads / most)
     start = time.perf_counter()
     with ProgressBar() as progress:
         computed, kept = sequence.run(

@@ -147,7 +147,8 @@ class ChosenMethod:
     """Files that the method itself reads. No output replaces one."""
     account: Callable[[Mapping[str, Any]], Iterable[str]] = lambda report: ()
     """What to tell the user of a pair's report."""
-    concurrent: bool = False
-    """Whether several pairs at once, with fewer threads each, are safe and faster."""
+    pixels_at_once: int = 0
+    """Bounds the memory of the pairs that it solves side by side, with fewer threads each.
+    Further threads share rows."""
     repeatable: bool = True
     """Whether the same input always gives the same bytes."""

@@ -22,7 +22,7 @@ from flowkit.imageops.planes import interleaved
 from flowkit.imageops.workers import Workers
 from flowkit.results.modes import MODES
 
-_LEAST_SHARED = 45_000
+_LEAST_SHARED = 30_000
 """Solved pixels. With fewer, handing rows to a second thread costs more than it saves."""
 
 

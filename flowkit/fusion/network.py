@@ -14,6 +14,7 @@ from flowkit.core.checks import checked
 from flowkit.core.errors import InputError, setting
 from flowkit.core.fields import warp_bilinear
 from flowkit.core.normalisation.planes import Planes
+from flowkit.core.parallel import checked_threads
 from flowkit.core.types import Estimate, PathLike
 from flowkit.filterflow.estimator import FilterFlow
 from flowkit.fusion.candidates import completed
@@ -72,7 +73,7 @@ class FlowNetwork:
         self.has_confidence = architecture.guided or fuse
         self.guided = architecture.guided and not alone
         self.module = FlowModule(network.model, network.iters, network.padding).eval()
-        self._solver = FilterFlow(threads=threads)
+        self._solver = FilterFlow()
 
     @classmethod
     def load(
@@ -209,6 +210,7 @@ class FlowNetwork:
         RunError
             If the network diverges, or its device runs out of memory.
         """
+        self._solver.threads = checked_threads(self.threads)
         planes = self.network.planes(first, second, ignore)
         guess = None if init is None else checked_guess(init, planes.first[0])
         blank = not (np.ptp(planes.first, (1, 2)).any() or np.ptp(planes.second, (1, 2)).any())

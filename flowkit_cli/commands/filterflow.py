@@ -20,6 +20,7 @@ from flowkit_cli.methods import make_estimator
 from flowkit_cli.options import Json, Threads, one_of, option, refuse_given
 from flowkit_cli.terminal import announcing_compilation
 
+_PIXELS_AT_ONCE = 4 * 1920 * 1080
 _EPOCHS_A_LINE = 10
 """Of the paper preset's account, to keep it short."""
 _NOTICEABLE_SHARE = 0.01
@@ -186,7 +187,7 @@ def command(
             settings.describe(),
             mode,
             account=_account,
-            concurrent=not paper,
+            pixels_at_once=0 if paper else _PIXELS_AT_ONCE,
             repeatable=not paper,
         )
         run(solver, shared.Request.among(parameters))

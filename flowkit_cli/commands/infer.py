@@ -1,5 +1,6 @@
 """`flowkit infer`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from flowkit_cli.estimation import run
 from flowkit_cli.options import Json, Threads, refuse_given
 from flowkit_cli.terminal import announcing_compilation, say
 
+_PIXELS_AT_ONCE = 2 * 1920 * 1080
 _PLACES = ("checkpoint", "device")
 """Left out of the settings, so that a sequence can go on with moved weights or on another GPU."""
 
@@ -92,7 +94,11 @@ def command(
         reason = f"needs a network that gives one, which {name} does only with --fuse"
         refuse_given(reason, confidence=confidence)
 
-    def make(*_: object) -> Estimator:
+    def make(threads: int, _: object) -> Estimator:
+        from flowkit.nets.devices import using_threads
+
+        stack.enter_context(using_threads(threads))  # So that no pair restores another count.
+        network.threads = threads
         guided = ", starting from Filter Flow" if network.guided else ""
         fused = ", then a choice among candidate flows" if network.fuse else ""
         refined = ", then variational refinement" if network.refine else ""
@@ -103,8 +109,15 @@ def command(
         return network
 
     settings = {key: value for key, value in about.items() if key not in _PLACES}
+    on_cpu = about["device"] == "cpu"
+    # The guided network's many small steps share cores badly. RAFT's volume may fill the memory.
+    light = on_cpu and not compile and network.checkpoint.model.architecture.guided
     solver = shared.ChosenMethod(
-        make, settings, weights=[network.checkpoint.path], repeatable=about["device"] == "cpu"
+        make,
+        settings,
+        weights=[network.checkpoint.path],
+        pixels_at_once=_PIXELS_AT_ONCE * light,
+        repeatable=on_cpu,
     )
-    with announcing_compilation(spare_core=checked_threads(threads) > 1):
+    with ExitStack() as stack, announcing_compilation(spare_core=checked_threads(threads) > 1):
         run(solver, request)
