@@ -96,8 +96,9 @@ class KernelMatrix:
         first, second, effects = first * scale, second * scale, effects * scale
         if blur is None:
             # Light is rarely a gain alone. Features forgive the rest, and ignore a smooth gain.
-            one, other = (
-                features(p, self._data, self._workers) for p in (gain * self._first, warped)
+            one, other = self._workers.both(
+                lambda: features(gain * self._first, self._data, self._workers),
+                lambda: features(warped, self._data, self._workers),
             )
             first, second = np.concatenate([first, one]), np.concatenate([second, other])
             effects = np.pad(effects, ((0, 0), (0, len(one)), (0, 0), (0, 0)))

@@ -38,14 +38,15 @@ class Images(NamedTuple):
     def raw(cls, images: Sequence[np.ndarray], ignored: tuple[np.ndarray, ...] | None) -> "Images":
         """A checked pair as K needs it: black is still zero, and the second spans about one."""
         holes = ignored or [np.zeros(image.shape[:2], bool) for image in images]
-        low, high = np.quantile(images[1][~holes[1]][::7].astype(np.float64), (0.001, 0.999))
+        used = images[1][~holes[1]] if ignored else images[1].reshape(-1, images[1].shape[2])
+        low, high = np.quantile(used[::7].astype(np.float64), (0.001, 0.999))
         span = (high - low or abs(high) or 1) / full_scale(images[1])
         planes = []
         for image, hole in zip(images, holes, strict=True):
-            values = np.where(hole, 0, np.moveaxis(image, 2, 0)) / np.float64(
-                span * full_scale(image)
-            )
-            planes.append(filled(np.ascontiguousarray(values.clip(-1e4, 1e4), np.float32), hole))
+            values = np.moveaxis(image, 2, 0).astype(np.result_type(image, np.float32), order="C")
+            values[:, hole] = 0
+            values /= span * full_scale(image)
+            planes.append(filled(values.clip(-1e4, 1e4).astype(np.float32, copy=False), hole))
         if len(planes[0]) != len(planes[1]):
             planes = [luma(one)[None] for one in planes]
         return cls(planes[0], planes[1], ignored)
@@ -104,23 +105,24 @@ class ModelLevel:
         """The round that begins at `flow`. Without `maps`, K begins with a search."""
         model, workers = self._model, self._workers
         visible = self.visible(flow).astype(np.float32)
-        if model.resample:
-            second, shift = self._second.warp(flow), np.zeros_like(flow)
-            jacobian = np.ascontiguousarray(
-                np.moveaxis(local_jacobian(flow, workers).jacobian, 0, 2)
-            )
-        else:
-            second, shift = self._images.second, flow
-            jacobian = np.zeros((*self.shape, 4), np.float32)
-        if self._kernels:
-            maps = self._kernels.start(second, visible) if maps is None else maps
-            first, second, limits, effects = self._kernels.linearised(second, maps, visible)
-        else:
-            first, second = self._features, features(second, model.data, workers)
-            maps, limits, effects = (
-                np.zeros((*self.shape, 0, *more), np.float32) for more in ((), (2,), (len(first),))
-            )
-        return Linearisation(first, second, flow, shift, jacobian, visible, maps, limits, effects)
+        second = self._second.warp(flow) if model.resample else self._images.second
+
+        def channels() -> tuple[np.ndarray, ...]:
+            if self._kernels:
+                own = self._kernels.start(second, visible) if maps is None else maps
+                return own, *self._kernels.linearised(second, own, visible)
+            shapes = (), (2,), (len(self._features),)
+            own, *rest = (np.zeros((*self.shape, 0, *more), np.float32) for more in shapes)
+            return own, self._features, features(second, model.data, workers), *rest
+
+        def jacobian() -> np.ndarray:
+            if not model.resample:
+                return np.zeros((*self.shape, 4), np.float32)
+            return np.ascontiguousarray(np.moveaxis(local_jacobian(flow, workers).jacobian, 0, 2))
+
+        (own, one, other, limits, effects), slopes = workers.both(channels, jacobian)
+        shift = np.zeros_like(flow) if model.resample else flow
+        return Linearisation(one, other, flow, shift, slopes, visible, own, limits, effects)
 
     def mismatch(self, flow: np.ndarray) -> np.ndarray:
         """(H, W): how badly the features around each pixel match under `flow`."""

@@ -18,6 +18,8 @@ from flowkit.imageops.workers import Workers
 
 _ITERATIONS, _SWEEPS = 4, 2
 """Of conjugate gradients, and of Gauss–Seidel on each level. Later rounds take up the rest."""
+_BAND = 32
+"""Rows that are relaxed together. Fixed, so that the thread count changes nothing."""
 _DAMPING = np.float32(1e-4)
 """Levenberg's, in the terms' weights. It keeps a block without data invertible."""
 _FLOW_DAMPING = 0.003
@@ -96,7 +98,9 @@ def _cascade(factored: list[_Grid], downhill: np.ndarray, workers: Workers) -> n
         way = doubled(coarse, downhill.shape[1:], workers)
     else:
         way = np.zeros_like(downhill)
-    _relax(*factored[0], downhill, 2 * _SWEEPS, way)
+    for first in (0, 1):  # Bands that do not touch can be relaxed at once.
+        count = len(range(first * _BAND, way.shape[1], 2 * _BAND))
+        workers.run(_relax, count, *factored[0], downhill, first, way, least=1)
     return way
 
 
@@ -228,31 +232,39 @@ def _factor(grid: _Grid, factors: np.ndarray, start: int, stop: int) -> None:
 
 @kernel
 def _relax(
-    factors: np.ndarray, links: np.ndarray, downhill: np.ndarray, stages: int, values: np.ndarray
+    factors: np.ndarray,
+    links: np.ndarray,
+    downhill: np.ndarray,
+    first: int,
+    values: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """Red–black Gauss–Seidel. Each colour's pass is one row behind the last, and so in cache."""
     _, height, width = values.shape
-    for front in range(height + stages - 1):
-        for y in range(min(front, height - 1), max(front - stages, -1), -1):
-            colour = (ramp(np.int32, LANES) & 1) == front & 1
-            for x in range(0, width, LANES):
-                l10, l20, l21 = (
-                    load(factors, (1, y, x)),
-                    load(factors, (3, y, x)),
-                    load(factors, (4, y, x)),
-                )
-                l30, l31, l32 = (
-                    load(factors, (6, y, x)),
-                    load(factors, (7, y, x)),
-                    load(factors, (8, y, x)),
-                )
-                a = load(downhill, (0, y, x)) + _pull(links, values, 0, 0, y, x)
-                b = load(downhill, (1, y, x)) + _pull(links, values, 0, 1, y, x) - l10 * a
-                c = load(downhill, (2, y, x)) + _pull(links, values, 0, 2, y, x) - l20 * a - l21 * b
-                d = load(downhill, (3, y, x)) + _pull(links, values, 0, 3, y, x)
-                d = (d - l30 * a - l31 * b - l32 * c) * load(factors, (9, y, x))
-                c = c * load(factors, (5, y, x)) - l32 * d
-                b = b * load(factors, (2, y, x)) - l21 * c - l31 * d
-                a = a * load(factors, (0, y, x)) - l10 * b - l20 * c - l30 * d
-                for k, value in enumerate((a, b, c, d)):
-                    store(values, (k, y, x), where(colour, value, load(values, (k, y, x))))
+    for band in range(start, stop):
+        top = (2 * band + first) * _BAND
+        end = min(top + _BAND, height)
+        for front in range(top, end + 2 * _SWEEPS - 1):
+            for y in range(min(front, end - 1), max(front - 2 * _SWEEPS, top - 1), -1):
+                colour = (ramp(np.int32, LANES) & 1) == front & 1
+                for x in range(0, width, LANES):
+                    for k, value in enumerate(_solved(factors, links, downhill, values, y, x)):
+                        store(values, (k, y, x), where(colour, value, load(values, (k, y, x))))
+
+
+@helper
+def _solved(
+    factors: np.ndarray, links: np.ndarray, downhill: np.ndarray, values: np.ndarray, y: int, x: int
+) -> tuple[Any, ...]:
+    """The four unknowns that suit the neighbours' present values."""
+    l10, l20, l21 = load(factors, (1, y, x)), load(factors, (3, y, x)), load(factors, (4, y, x))
+    l30, l31, l32 = load(factors, (6, y, x)), load(factors, (7, y, x)), load(factors, (8, y, x))
+    a = load(downhill, (0, y, x)) + _pull(links, values, 0, 0, y, x)
+    b = load(downhill, (1, y, x)) + _pull(links, values, 0, 1, y, x) - l10 * a
+    c = load(downhill, (2, y, x)) + _pull(links, values, 0, 2, y, x) - l20 * a - l21 * b
+    d = load(downhill, (3, y, x)) + _pull(links, values, 0, 3, y, x)
+    d = (d - l30 * a - l31 * b - l32 * c) * load(factors, (9, y, x))
+    c = c * load(factors, (5, y, x)) - l32 * d
+    b = b * load(factors, (2, y, x)) - l21 * c - l31 * d
+    return a * load(factors, (0, y, x)) - l10 * b - l20 * c - l30 * d, b, c, d

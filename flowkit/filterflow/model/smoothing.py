@@ -68,8 +68,10 @@ def guided_median(
     """Favours neighbours that have a pixel's colour and match well (Sun, Roth and Black)."""
     errors = blurred(np.sqrt(misfit)[None], 1.0, workers)[0]
     trust = 1 / (errors * errors + _TRUSTED_MISFIT**2)
-    trust[occluded(flow, errors, workers)] *= _OCCLUDED_TRUST
-    jacobian, curvature = local_jacobian(flow, workers)
+    (jacobian, curvature), hidden = workers.both(
+        lambda: local_jacobian(flow, workers), lambda: occluded(flow, errors, workers)
+    )
+    trust[hidden] *= _OCCLUDED_TRUST
     filtered = weighted_median(flow, jacobian, image, trust, side // 2, 1, workers)
     change = np.abs(filtered - flow).sum(axis=0)
     return np.where(
