@@ -69,6 +69,7 @@ def _solves() -> Iterator[Callable[[], object]]:
         yield partial(solve, pair, mode, preset)
         yield partial(solve, pair, mode, preset, given={"init": guess, "ignore": mask})
         yield partial(solve, pair, mode, preset, lighting=True)
+    yield partial(solve, pair, "stereo", threads=2)
     for mode, images in product(MODES, _hard_pairs()):
         yield partial(solve, images, mode)
     # Kernels are compiled for each type and layout of array that reaches them.

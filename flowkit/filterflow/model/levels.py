@@ -120,7 +120,8 @@ class ModelLevel:
                 return np.zeros((*self.shape, 4), np.float32)
             return np.ascontiguousarray(np.moveaxis(local_jacobian(flow, workers).jacobian, 0, 2))
 
-        (own, one, other, limits, effects), slopes = workers.both(channels, jacobian)
+        compared, slopes = workers.both(channels, jacobian)
+        own, one, other, limits, effects = compared
         shift = np.zeros_like(flow) if model.resample else flow
         return Linearisation(one, other, flow, shift, slopes, visible, own, limits, effects)
 

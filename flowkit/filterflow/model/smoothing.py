@@ -68,12 +68,12 @@ def guided_median(
     """Favours neighbours that have a pixel's colour and match well (Sun, Roth and Black)."""
     errors = blurred(np.sqrt(misfit)[None], 1.0, workers)[0]
     trust = 1 / (errors * errors + _TRUSTED_MISFIT**2)
-    (jacobian, curvature), hidden = workers.both(
+    local, hidden = workers.both(
         lambda: local_jacobian(flow, workers), lambda: occluded(flow, errors, workers)
     )
     trust[hidden] *= _OCCLUDED_TRUST
-    filtered = weighted_median(flow, jacobian, image, trust, side // 2, 1, workers)
+    filtered = weighted_median(flow, local.jacobian, image, trust, side // 2, 1, workers)
     change = np.abs(filtered - flow).sum(axis=0)
     return np.where(
-        (change > _KEPT_CURVATURES * curvature) & (change < _OTHER_SURFACE), filtered, flow
+        (change > _KEPT_CURVATURES * local.curvature) & (change < _OTHER_SURFACE), filtered, flow
     )
