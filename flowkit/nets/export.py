@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from torch.fx import config as fx_config
 
 from flowkit.core.errors import InputError, RunError
 from flowkit.core.limits import MIN_SIDE
@@ -22,6 +23,8 @@ OPSET = 18
 MAX_PIXELS = 1920 * 1088
 """A graph holds RAFT's whole correlation volume, which takes 5.7 GB at this size."""
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+_NO_TRACES = "do_not_emit_stack_traces"
+"""They are slow to record, and are dropped anyway. Torch 2.11 ignores this switch."""
 
 
 def export_onnx(
@@ -90,22 +93,21 @@ def _traced(
     module: FlowModule, tensors: tuple[torch.Tensor, ...], names: list[str], progress: Progress
 ) -> bytes:
     """The exporter's remarks are about its own workings, so they are kept from the user."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            graph = torch.export.export(module, tensors)
-            progress("Converting to ONNX, which takes longer than tracing", 0, 1)
-            program = torch.onnx.export(
-                graph,
-                input_names=names,
-                output_names=["flow"],
-                opset_version=OPSET,
-                verbose=False,
-                optimize=False,  # It is slow, and runtimes fold constants anyway.
-            )
-    finally:
-        logging.disable(before)
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        stack.callback(setattr, fx_config, _NO_TRACES, getattr(fx_config, _NO_TRACES, False))
+        setattr(fx_config, _NO_TRACES, True)
+        graph = torch.export.export(module, tensors)
+        progress("Converting to ONNX, which takes longer than tracing", 0, 1)
+        program = torch.onnx.export(
+            graph,
+            input_names=names,
+            output_names=["flow"],
+            opset_version=OPSET,
+            verbose=False,
+            optimize=False,  # It is slow, and runtimes fold constants anyway.
+        )
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # They may hold this machine's paths.
