@@ -18,14 +18,14 @@ from flowkit.fusion.chooser import Chooser, by_pixel
 from flowkit.fusion.cues import CELL, Candidates, measured
 from flowkit.imageops.workers import Workers
 
-SCENES, STEPS, BATCH = 2000, 6500, 2
+SCENES, STEPS, BATCH = 3000, 12_000, 2
 _MUON_RATE, _ADAM_RATE = 0.01, 0.003
 """At their peaks, for the kernels and for the rest."""
 _CHECKPOINT_EVERY = 250
 """In steps: about half a CPU minute."""
 _LEAST_EPE = 0.03
 """In pixels, added before the logarithm, so that a nearly exact scene cannot rule a step."""
-_LATE = 4250
+_LATE = 7800
 """The step at which the most misleading candidates join."""
 _SUBSETS = 0.5
 """The share of examples that keep only some derived flows, so that no count is expected."""

@@ -66,8 +66,13 @@ class Chooser(nn.Module):
         self.get_parameter("gains.2.weight").data *= 0.1
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, cells: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
-        """From those fields of `Cues`, (1, K, h, w) scores and the gains that `by_pixel` takes."""
+    def forward(
+        self, cells: Tensor, shared: Tensor, handicaps: Tensor | float = 0
+    ) -> tuple[Tensor, Tensor]:
+        """From those fields of `Cues`, (1, K, h, w) scores and the gains that `by_pixel` takes.
+
+        (K, 1, h, w) `handicaps` are taken off the scores.
+        """
         cells, shared = cells.movedim(3, 1), shared.movedim(3, 1)
         context = self.shared(torch.cat([cells[:1], shared], 1))
         levels = [self.own((cells - cells[:1]).mul_(_CONTRAST)).add_(context).relu_()]
@@ -83,8 +88,10 @@ class Chooser(nn.Module):
         x = self.skip(levels[0]).add_(x)
         x = self.mix(x.relu()).add_(x)
         with full_precision(x):
-            scores = 2 * self.score(x.float())
-        chosen = (scores.detach().softmax(0).to(x.dtype) * x).sum(0, keepdim=True)
+            scores = 2 * self.score(x.float()) - handicaps
+        chosen = (scores.detach().clamp(min=-_MOST_LOGIT).softmax(0).to(x.dtype) * x).sum(
+            0, keepdim=True
+        )
         gains = self.gains(torch.cat([x[:1], chosen, context], 1))
         return scores.transpose(0, 1).contiguous(), 2 * gains.float().contiguous()
 

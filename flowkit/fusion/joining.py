@@ -38,8 +38,9 @@ def joined(given: Candidates, workers: Workers) -> tuple[np.ndarray, np.ndarray]
     for larger in reversed(sizes):
         judged = doubled(judged, larger.first.shape[1:], workers)
     flow = np.einsum("khw,kchw->chw", judged[:-1], (given if sizes else extended).flows)
-    # On footage the chooser is too sure of itself, and the mean of the three is calibrated.
-    return flow, (judged[-1] + given.confidences.sum(axis=0)) / 3
+    # On footage all three are too sure of themselves, either way, so their mean is tempered.
+    mean = (judged[-1] + given.confidences.sum(axis=0)) / 3
+    return flow, mean + mean * (1 - mean) * (0.5 - mean)
 
 
 @torch.no_grad()
@@ -50,10 +51,11 @@ def _judged(given: Candidates, covered: np.ndarray, workers: Workers) -> np.ndar
     by_residual = torch.from_numpy(overruled(cues, workers))
     vetoed &= ~by_residual
     # Candidates see each other's cues, so those of nonsense would sway the rest.
-    scores, gains = _chooser()(torch.where(vetoed[..., None], cells[:1], cells), shared)
+    cells = torch.where(vetoed[..., None], cells[:1], cells)
+    scores, gains = _chooser()(cells, shared, _VETO * vetoed[:, None])
     gains[0, 0] -= _VETO * by_residual
     opinions = torch.from_numpy(given.confidences)
-    _, weights, sure = by_pixel(scores - _VETO * vetoed, gains, pixels, opinions)
+    _, weights, sure = by_pixel(scores, gains, pixels, opinions)
     weights = (weights - _LEAST_WEIGHT).relu_()
     return torch.cat([weights.div_(weights.sum(0)), sure.sigmoid()[None]]).numpy()
 

@@ -29,7 +29,7 @@ MOST_PIXELS = 1_200_000
 """Larger images are halved when there is a start, as the solver halves them to match."""
 _STEPS = (1, 2, 3)
 """For each of `iters`, from the finest level up; the last count holds for all coarser ones."""
-_SEARCH_STEPS = (2, 4, 4, 2)
+_SEARCH_STEPS = (3, 4, 3, 1)
 """The same after the global match, whose boundaries the middle levels must move."""
 _SEARCH_DEPTH = 2
 """The finest level that is offered that match, whose seeds are about as far apart as its cells."""

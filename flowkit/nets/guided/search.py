@@ -27,7 +27,7 @@ _MUTUAL = 0.005
 _ALLIES, _SHEAR = 5, 0.7
 """A match needs this many among the 24 seeds around it. They may differ by this many places for
 each seed between them, and by one more."""
-_SURE = 0.6
+_SURE = 0.7
 """The confidence of such a match. Told more, the network would keep its coarse boundaries."""
 
 
