@@ -39,7 +39,8 @@ def joined(given: Candidates, workers: Workers) -> tuple[np.ndarray, np.ndarray]
         judged = doubled(judged, larger.first.shape[1:], workers)
     flow = np.einsum("khw,kchw->chw", judged[:-1], (given if sizes else extended).flows)
     # On footage all three are too sure of themselves, either way, so their mean is tempered.
-    mean = (judged[-1] + given.confidences.sum(axis=0)) / 3
+    # The chooser counts least: it forgives a misfit, and so also a small object that was lost.
+    mean = 0.25 * judged[-1] + 0.375 * given.confidences.sum(axis=0)
     return flow, mean + mean * (1 - mean) * (0.5 - mean)
 
 

@@ -86,17 +86,28 @@ def test_a_fused_checkpoint_and_a_given_flow_give_the_librarys_result(cli, pair,
         np.testing.assert_array_equal(flowkit.read_flow("f.flo"), expected.flow)
 
 
+def test_pairs_side_by_side_give_one_threads_result(cli, tmp_path):
+    for number in range(5):
+        save(tmp_path / "clip" / f"f{number}.png", scene().second if number % 2 else scene().first)
+    for threads in "12":
+        assert (
+            cli("infer", "clip", "--device", "cpu", "--threads", threads, "-o", threads).code == 0
+        )
+    for name in (f"f{number}.flo" for number in range(4)):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
+
+
 def test_a_sequence_takes_a_folder_of_flows_and_resumes_only_with_the_same(cli, tmp_path):
     for name, frame in (("f0", scene().first), ("f1", scene().second), ("f2", scene().first)):
         save(tmp_path / "clip" / f"{name}.png", frame)
-    command = ("infer", "clip", "--init", "theirs", "-o", "out", "--json")
+    command = ("infer", "clip", "--init", "theirs", "-o", "out", "--threads", "1", "--json")
     flowkit.write_flow("theirs/f0.png", scene().flow)
     outcome = cli(*command)
     assert outcome.code == 2 and "f1" in outcome.err
     flowkit.write_flow("theirs/f1.npy", scene().flow * np.nan)
     assert cli(*command, "--overwrite").json["computed"] == 2
     guess = flowkit.read_flow("theirs/f0.png")
-    expected = flowkit.FlowNetwork.load().estimate(scene().first, scene().second, guess)
+    expected = flowkit.FlowNetwork.load(threads=1).estimate(scene().first, scene().second, guess)
     np.testing.assert_array_equal(flowkit.read_flow("out/f0.flo"), expected.flow)
     assert cli(*command, "--resume").json["kept"] == 2
     flowkit.write_flow("theirs/f1.npy", scene().flow[:30])

@@ -81,8 +81,9 @@ def test_a_fused_network_with_random_weights_does_no_harm(tmp_path):
 
 def test_a_large_pair_is_fused_at_half_size(monkeypatch):
     one = scene(301, 459, 30)
+    for module in ("nets.guided.model", "fusion.joining"):
+        monkeypatch.setattr(f"flowkit.{module}.MOST_PIXELS", 50_000)
     before = errors(FlowNetwork.load(device="cpu", fuse=False), one).mean()
-    monkeypatch.setattr("flowkit.fusion.joining.MOST_PIXELS", 50_000)
     assert errors(bundled(), one).mean() < before
     assert errors(bundled(), one, one.flow).mean() < 0.9 * before
 
