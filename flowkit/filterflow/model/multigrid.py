@@ -190,7 +190,7 @@ def _links(links: np.ndarray, k: int, y: int, x: int) -> tuple[Any, ...]:
 
 
 @helper
-def _pull(links: np.ndarray, values: np.ndarray, own: Any, k: int, y: int, x: int) -> Any:
+def _linked(links: np.ndarray, values: np.ndarray, own: Any, k: int, y: int, x: int) -> Any:
     """The sum of the neighbours' values less `own`, each times its link."""
     right, left, below, above = _links(links, k, y, x)
     total = right * (load(values, (k, y, x + 1)) - own) + left * (load(values, (k, y, x - 1)) - own)
@@ -203,7 +203,7 @@ def _multiply(grid: _Grid, values: np.ndarray, out: np.ndarray, start: int, stop
     for y in range(start, stop):
         for x in range(0, values.shape[2], LANES):
             for k in range(4):
-                product = 0 - _pull(grid.links, values, load(values, (k, y, x)), k, y, x)
+                product = 0 - _linked(grid.links, values, load(values, (k, y, x)), k, y, x)
                 for j in range(4):
                     product += load(grid.blocks, (_entry(k, j), y, x)) * load(values, (j, y, x))
                 store(out, (k, y, x), product)
@@ -260,10 +260,10 @@ def _solved(
     """The four unknowns that suit the neighbours' present values."""
     l10, l20, l21 = load(factors, (1, y, x)), load(factors, (3, y, x)), load(factors, (4, y, x))
     l30, l31, l32 = load(factors, (6, y, x)), load(factors, (7, y, x)), load(factors, (8, y, x))
-    a = load(downhill, (0, y, x)) + _pull(links, values, 0, 0, y, x)
-    b = load(downhill, (1, y, x)) + _pull(links, values, 0, 1, y, x) - l10 * a
-    c = load(downhill, (2, y, x)) + _pull(links, values, 0, 2, y, x) - l20 * a - l21 * b
-    d = load(downhill, (3, y, x)) + _pull(links, values, 0, 3, y, x)
+    a = load(downhill, (0, y, x)) + _linked(links, values, 0, 0, y, x)
+    b = load(downhill, (1, y, x)) + _linked(links, values, 0, 1, y, x) - l10 * a
+    c = load(downhill, (2, y, x)) + _linked(links, values, 0, 2, y, x) - l20 * a - l21 * b
+    d = load(downhill, (3, y, x)) + _linked(links, values, 0, 3, y, x)
     d = (d - l30 * a - l31 * b - l32 * c) * load(factors, (9, y, x))
     c = c * load(factors, (5, y, x)) - l32 * d
     b = b * load(factors, (2, y, x)) - l21 * c - l31 * d
