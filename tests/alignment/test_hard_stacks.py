@@ -44,6 +44,12 @@ def test_each_kind_ends_within_half_a_pixel(kind, seed):
     assert worst_error(found(stack.frames).transforms.matrices, stack) < 0.5
 
 
+def test_a_crossing_object_starts_no_search_for_a_pattern(monkeypatch):
+    monkeypatch.delattr("flowkit.alignment.registration.second_layer")
+    stack = hard_stack("crossing", 22)
+    assert worst_error(found(stack.frames).transforms.matrices, stack) < 0.1
+
+
 @pytest.mark.parametrize("to", ["first", "mean", "file"])
 def test_frames_outside_the_sample_lose_the_pattern_too(to):
     frames, truth = behind_a_pattern(24)

@@ -390,7 +390,8 @@ def test_bad_usage_leaves_nothing_behind(cli, arguments, cause):
 
 def test_the_teacher_leaves_threads_as_they_were(cli, scenes):
     def running():
-        return torch.get_num_threads(), {one for one in threading.enumerate() if not one.daemon}
+        ours = {one for one in threading.enumerate() if not one.daemon or one.name == "flowkit"}
+        return torch.get_num_threads(), ours
 
     before = running()
     options = "--teacher", "filterflow", "--workers", 2, "--threads", 2

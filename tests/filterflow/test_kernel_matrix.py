@@ -94,7 +94,7 @@ def test_the_command_writes_both_maps(cli, tmp_path):
     images = save(tmp_path / "a.png", first), save(tmp_path / "b.png", second)
     outcome = cli("filterflow", *images, "--mode", "defocus", "--lighting", "gain.npy")
     assert outcome.code == 0, outcome.err
-    assert np.median(np.load("a_blur.npy")) == pytest.approx(2, abs=0.06)
+    assert np.median(np.load("a_blur.npy")) == pytest.approx(2, abs=0.05)
     assert np.median(np.load("gain.npy")) == pytest.approx(0.7, abs=0.01)
     assert cli("filterflow", *images, "--mode", "defocus", "-o", "a.flo").code == 0
     assert np.median(errors(read_flow("a.flo"), (1, 1))) < 0.1
