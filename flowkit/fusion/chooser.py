@@ -89,9 +89,8 @@ class Chooser(nn.Module):
         x = self.mix(x.relu()).add_(x)
         with full_precision(x):
             scores = 2 * self.score(x.float()) - handicaps
-        chosen = (scores.detach().clamp(min=-_MOST_LOGIT).softmax(0).to(x.dtype) * x).sum(
-            0, keepdim=True
-        )
+        shares = scores.detach().clamp(min=-_MOST_LOGIT).softmax(0)
+        chosen = (shares.to(x.dtype) * x).sum(0, keepdim=True)
         gains = self.gains(torch.cat([x[:1], chosen, context], 1))
         return scores.transpose(0, 1).contiguous(), 2 * gains.float().contiguous()
 

@@ -14,7 +14,6 @@ from flowkit.core.checks import checked
 from flowkit.core.errors import InputError, setting
 from flowkit.core.fields import warp_bilinear
 from flowkit.core.normalisation.planes import Planes
-from flowkit.core.parallel import checked_threads
 from flowkit.core.types import Estimate, PathLike
 from flowkit.filterflow.estimator import FilterFlow
 from flowkit.fusion.candidates import completed
@@ -66,14 +65,23 @@ class FlowNetwork:
         fuse: bool = False,
     ) -> None:
         self.checkpoint, self.network, self.refine, self.fuse = checkpoint, network, refine, fuse
-        self.threads = checked("threads", threads, Annotated[int, 1, math.inf] | None)
+        self.threads = threads
         architecture = checkpoint.model.architecture
         if alone and not architecture.guided:
             raise InputError(f"{setting('alone')}: {architecture.name} always runs alone")
         self.has_confidence = architecture.guided or fuse
         self.guided = architecture.guided and not alone
         self.module = FlowModule(network.model, network.iters, network.padding).eval()
-        self._solver = FilterFlow()
+
+    @property
+    def threads(self) -> int | None:
+        """For torch and the solver. None is every core."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        self._threads = checked("threads", count, Annotated[int, 1, math.inf] | None)
+        self._solver = FilterFlow(threads=count)
 
     @classmethod
     def load(
@@ -210,7 +218,6 @@ class FlowNetwork:
         RunError
             If the network diverges, or its device runs out of memory.
         """
-        self._solver.threads = checked_threads(self.threads)
         planes = self.network.planes(first, second, ignore)
         guess = None if init is None else checked_guess(init, planes.first[0])
         blank = not (np.ptp(planes.first, (1, 2)).any() or np.ptp(planes.second, (1, 2)).any())

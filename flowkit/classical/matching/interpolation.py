@@ -63,18 +63,13 @@ def interpolate(
     reached = np.isfinite(distances[:, 0])
     closest = np.where(reached, distances[:, 0], np.float32(0))[:, None]
     falloff = _FALLOFF * smoothness + _FALLOFF_GROWTH * closest
-    weights, unlike = workers.both(
+    colours = superpixels.centres.T[2:]
+    weights, apart = workers.both(
         lambda: np.exp((closest - distances) / falloff),
-        lambda: (
-            1
-            + sum(
-                np.square((colour.take(found) - colour[:, None]) * (1 / _UNLIKE))
-                for colour in superpixels.centres.T[2:]
-            )
-        ),
+        lambda: sum(np.square((one.take(found) - one[:, None]) * (1 / _UNLIKE)) for one in colours),
     )
     weights *= weights >= _NEGLIGIBLE
-    votes = weights / unlike
+    votes = weights / (1 + apart)
     for number in range(rounds):
         arguments = held, found, votes, weights, models.copy(), number, models
         workers.run(_improve, count, *arguments, pieces=8)

@@ -41,10 +41,7 @@ def solve_maps(
     while starts[-1][0].size > MOST_PIXELS:
         images = images.halved(workers)
         starts.append(halved(np.ascontiguousarray(starts[-1]), workers) / 2)
-    steps = joint_rounds(model, images, starts[-1], workers)
-    for done in range(rounds):
-        flow, maps = next(steps)
-        progress((done + 1) / rounds)
+    flow, maps = joint_rounds(model, images, starts[-1], rounds, workers, progress)
     gain, blur = np.exp(maps[..., 0]), maps[..., 1].copy() if "blur" in model.maps else None
     if len(starts) == 1:
         return Maps(flow, gain, blur)

@@ -1,6 +1,6 @@
 """A model from start to finish: the pyramid, and at each level the rounds of epochs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -123,18 +123,25 @@ def solve(
 
 
 def joint_rounds(
-    model: "Model", images: Images, start: np.ndarray, workers: Workers
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The flow and K's (H, W, P) parameters after each joint step, with no epoch between them."""
+    model: "Model",
+    images: Images,
+    start: np.ndarray,
+    rounds: int,
+    workers: Workers,
+    progress: Callable[[float], None],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The flow and K's (H, W, P) parameters after some joint steps, with no epoch between them."""
     level, start = ModelLevel(model, images, workers), _usable(start, images)
     descent = Descent(model, level.edges(), 1, workers, np.random.default_rng(model.seed))
     flow, maps = start, None
-    while True:
+    for done in range(rounds):
         descent.centre(level.evidence(flow, maps))
         flow, maps = _outcome(model, level, descent, workers, last=False)
         if model.along_rows:
             flow[1] = start[1]
-        yield flow, maps
+        progress((done + 1) / rounds)
+    assert maps is not None
+    return flow, maps
 
 
 def _usable(start: np.ndarray, images: Images) -> np.ndarray:
